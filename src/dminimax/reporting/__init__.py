@@ -1,0 +1,1 @@
+"""Run folders read back, and the pictures and the page made from them."""

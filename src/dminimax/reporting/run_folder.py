@@ -1,0 +1,136 @@
+"""Reading run folders. They are data: nothing in them is executed, and no link leads out."""
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from dminimax.errors import DminimaxError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    folder: Path
+    manifest: dict[str, Any]
+    config: dict[str, Any]
+    metrics: list[dict[str, Any]]
+    summary: dict[str, Any] | None  # None while the run is unfinished, or if it diverged
+
+    def read_node_metrics(self) -> list[dict[str, Any]]:
+        """The rows of nodes.jsonl, read on demand as they grow with the number of nodes."""
+        return _read_rows(self.folder, "nodes.jsonl")
+
+    def last_samples(self) -> Path | None:
+        names = [path.name for path in self.folder.glob("samples/step-*.png")]
+        return _inside(self.folder, f"samples/{max(names)}") if names else None
+
+
+def read_run(folder: str | Path) -> Run:
+    folder = _existing(folder)
+    if not (folder / "run.json").exists():
+        raise DminimaxError(f"{folder} is not a run folder: it has no run.json")
+    manifest = _read_mapping(folder, "run.json", json.loads)
+    _check_format(manifest.get("format"), folder)
+    finished = (folder / "summary.json").exists()
+    return Run(
+        folder=folder,
+        manifest=manifest,
+        config=_read_mapping(folder, "config.yaml", yaml.safe_load),
+        metrics=_read_rows(folder, "metrics.jsonl"),
+        summary=_read_mapping(folder, "summary.json", json.loads) if finished else None,
+    )
+
+
+def find_runs(paths: Iterable[str | Path]) -> list[Run]:
+    """Every run at or below the given folders, once each, in the order of a sweep's jobs."""
+    folders: dict[Path, Path] = {}
+    for path in paths:
+        found = list(_run_folders(_existing(path)))
+        if not found:
+            raise DminimaxError(f"{path} holds no run: no folder at or below it has a run.json")
+        for folder in found:
+            folders.setdefault(folder.resolve(), folder)
+    return [read_run(folder) for folder in folders.values()]
+
+
+def _run_folders(root: Path) -> Iterator[Path]:
+    for folder, children, files in os.walk(root):
+        children.sort(key=lambda name: (len(name), name))  # job 2 comes before job 10
+        if "run.json" in files:
+            yield Path(folder)
+
+
+def _existing(folder: str | Path) -> Path:
+    folder = Path(folder).expanduser()
+    if not folder.is_dir():
+        fault = "is a file; give the run's folder" if folder.exists() else "does not exist"
+        raise DminimaxError(f"{folder} {fault}")
+    return folder
+
+
+def _check_format(found: object, folder: Path) -> None:
+    if not isinstance(found, int) or found < 1:
+        raise DminimaxError(f"{folder / 'run.json'} is damaged, or not dminimax's: no format")
+    if found > FORMAT:
+        raise DminimaxError(
+            f"{folder} is in format {found}, and this dminimax reads up to {FORMAT}; upgrade it"
+        )
+
+
+def _inside(folder: Path, name: str) -> Path:
+    path = folder / name
+    if not path.is_file():
+        raise DminimaxError(f"{path} is missing, or is not a plain file")
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise DminimaxError(f"{path} links outside the run folder; put a copy in its place")
+    return path
+
+
+def _read_text(folder: Path, name: str) -> str:
+    try:
+        return _inside(folder, name).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise DminimaxError(f"{folder / name} cannot be read: {error}") from error
+
+
+def _read_mapping(folder: Path, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
+    return _parse_mapping(_read_text(folder, name), parse, str(folder / name))
+
+
+def _parse_mapping(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
+    try:
+        value = parse(text)
+    except (ValueError, RecursionError, yaml.YAMLError) as error:
+        raise DminimaxError(f"{where} is damaged: {error}") from error
+    if not isinstance(value, dict):
+        raise DminimaxError(f"{where} is damaged: it should hold keys and values")
+    return value
+
+
+def _read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
+    if not (folder / name).exists():
+        return []
+    lines = _read_text(folder, name).split("\n")
+    rows = []
+    for number, line in enumerate(lines, start=1):
+        if not line.strip():
+            continue
+        try:
+            rows.append(_parse_row(line, f"{folder / name}, line {number},"))
+        except DminimaxError:
+            if number < len(lines):  # a last line with no newline was torn by a kill
+                raise
+    return rows
+
+
+def _parse_row(line: str, where: str) -> dict[str, Any]:
+    row = _parse_mapping(line, json.loads, where)
+    if not isinstance(row.get("step"), int):
+        raise DminimaxError(f"{where} is damaged: it has no step")
+    return row
