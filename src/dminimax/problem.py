@@ -1,0 +1,71 @@
+"""The objective that a user writes for one node."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from torch import Tensor, nn
+
+from dminimax.sets import Projection
+
+
+class Problem(nn.Module):
+    """One node's share f_i of the objective: `x` descends it and `y` ascends it.
+
+    Set `self.x` and, optionally, `self.y` to a module or a parameter, and write `loss`.
+
+    The trainer passes the constructor its config keys, and whichever of these it names:
+
+    - `shape`, `classes`: one input's shape and the number of classes
+    - `node`, `nodes`, `seed`: which node this is, of how many, and the run's seed
+    - `class_counts`, `group_counts`: training samples per class and per group, over all nodes
+    - `bounded`: whether the inputs are images in [0, 1]
+    """
+
+    x: Any
+    y: Any
+
+    project_y: Projection | None = None
+    """The set that y stays in, unless the run chooses another."""
+
+    batchable: bool = False
+    """Whether `torch.func.vmap` may run `loss` for all of a process's nodes at once.
+
+    `loss` must then draw no random numbers, change no buffer, and differ between nodes only
+    through parameters, buffers and the batch.
+    """
+
+    def loss(self, batch: Any) -> Tensor | tuple[Tensor, Tensor]:
+        """f_i on this batch, or (x_loss, y_loss): a loss for each player to minimise."""
+        raise NotImplementedError
+
+    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
+        """Metrics of the averaged model on test batches."""
+        sums = self.tally(batches)
+        return self.summarize(sums) if sums else {}
+
+    def tally(self, batches: Iterable[Any]) -> dict[str, Tensor]:
+        """Sums over test batches, which the trainer adds up over nodes for `summarize`.
+
+        The pair replaces `evaluate` where a metric is no mean over samples and the samples must
+        stay on their nodes. The shapes must not depend on the batches, which may be none.
+        """
+        return {}
+
+    def summarize(self, sums: Mapping[str, Tensor]) -> dict[str, float]:
+        """Metrics from the network's total of `tally`."""
+        return {name: float(total) for name, total in sums.items()}
+
+    def noise(self) -> Any:
+        """The batch of a problem without data. Gradient metrics pass None for no noise."""
+        return None
+
+    def phi_gradient(self) -> Tensor | None:
+        """∇Φ at x, where Φ(x) = max_y f(x, y) is known in closed form."""
+        return None
+
+    def samples(self) -> Tensor | None:
+        """Images in [0, 1] to save as a grid at each evaluation."""
+        return None
+
+    def forward(self, batch: Any) -> Tensor | tuple[Tensor, Tensor]:
+        return self.loss(batch)
