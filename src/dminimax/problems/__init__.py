@@ -1,0 +1,19 @@
+"""The built-in problems. Each is written for one node, as a user's own would be."""
+
+from dminimax.problems.auc import AUC
+from dminimax.problems.group_dro import GroupDRO
+from dminimax.problems.quadratic import Bilinear, Quadratic
+from dminimax.problems.robust import Adversarial, Robust
+from dminimax.problems.scalar import Counterexample, Synthetic, TwoNode
+
+__all__ = [
+    "AUC",
+    "Adversarial",
+    "Bilinear",
+    "Counterexample",
+    "GroupDRO",
+    "Quadratic",
+    "Robust",
+    "Synthetic",
+    "TwoNode",
+]

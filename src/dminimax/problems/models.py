@@ -1,0 +1,117 @@
+"""Classifiers made of stock layers only, so that their weights load without dminimax."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import nn
+
+from dminimax.errors import OptionError, check_choice, check_count
+
+MAX_WIDTH = {"mlp": 16_384, "cnn": 1_024}
+_SMALLEST_MAP = 4
+
+
+def build_model(
+    model: str | None,
+    shape: Sequence[int],
+    outputs: int,
+    *,
+    width: int | None = None,
+    norm: str | None = None,
+) -> nn.Module:
+    """A network from inputs of `shape` to `outputs` logits. None stands for the default."""
+    if model is None:
+        model = "cnn" if len(shape) == 3 else "mlp"
+    if norm is not None:
+        check_choice("norm", norm, ["none", "batch", "group"])
+    if model in ("mlp", "cnn"):
+        if width is not None:
+            check_count("width", width, at_most=MAX_WIDTH[model])
+        if model == "mlp":
+            return _initialize(_mlp(math.prod(shape), outputs, width or 128, norm))
+        _require_images(model, shape)
+        return _initialize(_cnn(shape, outputs, width or 16, norm))
+    if model == "linear":
+        if norm not in (None, "none"):
+            raise OptionError("norm does not apply to the linear model")
+        network: nn.Module = nn.Sequential(nn.Flatten(), nn.Linear(math.prod(shape), outputs))
+    else:
+        network = _torchvision(model, shape, outputs, norm)
+    if width is not None:
+        raise OptionError(f"width applies to the mlp and cnn models, not to {model}")
+    return network
+
+
+def _mlp(features: int, outputs: int, width: int, norm: str | None) -> nn.Sequential:
+    layers: list[nn.Module] = [nn.Flatten()]
+    for size in (features, width):
+        layers += [nn.Linear(size, width), _norm_layer(norm, width, nn.BatchNorm1d), nn.ELU()]
+    return nn.Sequential(*layers, nn.Linear(width, outputs))
+
+
+def _cnn(shape: Sequence[int], outputs: int, width: int, norm: str | None) -> nn.Sequential:
+    channels, *sides = shape
+    layers: list[nn.Module] = []
+    for kernel, filters in ((5, width), (3, 2 * width), (3, 2 * width)):
+        stride = 2 if max(sides) > _SMALLEST_MAP else 1
+        convolution = nn.Conv2d(channels, filters, kernel, stride, kernel // 2)
+        layers += [convolution, _norm_layer(norm, filters, nn.BatchNorm2d), nn.ELU()]
+        channels, sides = filters, [math.ceil(side / stride) for side in sides]
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * math.prod(sides), outputs))
+
+
+def _norm_layer(norm: str | None, channels: int, batch_norm: type[nn.Module]) -> nn.Module:
+    if norm == "batch":
+        return batch_norm(channels)
+    # One group suits any channel count, and the identity keeps the layers' numbers the same.
+    return nn.GroupNorm(1, channels) if norm == "group" else nn.Identity()
+
+
+def _initialize(network: nn.Sequential) -> nn.Sequential:
+    """He initialisation: torch's default shrinks the signal, which stalls plain gradient steps."""
+    for layer in list(network)[:-1]:
+        if isinstance(layer, nn.Linear | nn.Conv2d) and layer.bias is not None:
+            nn.init.kaiming_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return network
+
+
+def _torchvision(model: str, shape: Sequence[int], outputs: int, norm: str | None) -> nn.Module:
+    from torchvision import models
+
+    check_choice("model", model, ["linear", "mlp", "cnn", *models.list_models(module=models)])
+    _require_images(model, shape)
+    # These two would return a tuple of logits in training.
+    has_side_heads = model in ("googlenet", "inception_v3")
+    options = {"aux_logits": False, "init_weights": True} if has_side_heads else {}
+    network = models.get_model(model, num_classes=outputs, **options)
+    if shape[0] != 3:
+        _set_input_channels(network, shape[0])
+    if norm in ("none", "group"):
+        for name, layer in list(network.named_modules()):
+            if isinstance(layer, nn.BatchNorm2d):
+                network.set_submodule(name, _norm_layer(norm, layer.num_features, nn.BatchNorm2d))
+    try:
+        with torch.no_grad():
+            network.eval()(torch.zeros(1, *shape))
+    except (RuntimeError, AssertionError) as error:
+        raise OptionError(
+            f"model {model} cannot take inputs of shape {tuple(shape)}: {error}"
+        ) from error
+    return network.train()
+
+
+def _set_input_channels(network: nn.Module, channels: int) -> None:
+    first = next(layer for layer in network.modules() if isinstance(layer, nn.Conv2d))
+    first.in_channels = channels
+    first.weight = nn.Parameter(torch.empty(first.out_channels, channels, *first.kernel_size))
+    first.reset_parameters()
+
+
+def _require_images(model: str, shape: Sequence[int]) -> None:
+    if len(shape) != 3:
+        raise OptionError(
+            f"model {model} needs images (channels, height, width), not inputs of shape "
+            f"{tuple(shape)}; choose linear or mlp"
+        )

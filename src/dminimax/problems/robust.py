@@ -1,0 +1,77 @@
+"""Classifiers trained against perturbed inputs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from dminimax.errors import check_count, check_number
+from dminimax.problems.attack import Attack, AttackedClassifier
+from dminimax.problems.models import build_model
+from dminimax.sets import Ball
+
+
+class Robust(AttackedClassifier):
+    """f_i = loss(x; inputs + y) − η‖y‖², with one perturbation y for all samples, ‖y‖₂ ≤ 1.
+
+    `robust_accuracy` is measured under a stronger adversary: a PGD attack on each test sample.
+    """
+
+    project_y = Ball(1.0)
+
+    def __init__(
+        self,
+        *,
+        shape: Sequence[int],
+        classes: int,
+        bounded: bool = True,
+        model: str | None = None,
+        width: int | None = None,
+        norm: str | None = None,
+        eta: float = 0.1,
+        attack_radius: float = 0.1,
+        attack_steps: int = 10,
+    ) -> None:
+        check_number("eta", eta, at_least=0)
+        network = build_model(model, shape, classes, width=width, norm=norm)
+        super().__init__(network, Attack(attack_radius, attack_steps, bounded))
+        self.y = nn.Parameter(torch.zeros(*shape))
+        self._eta = eta
+
+    def loss(self, batch: Sequence[Tensor]) -> Tensor:
+        inputs, labels, *_ = batch
+        return cross_entropy(self.x(inputs + self.y), labels) - self._eta * self.y.square().sum()
+
+
+class Adversarial(AttackedClassifier):
+    """f_i = the mean over samples of max loss(x; input + δ), with ‖δ‖∞ ≤ `radius`.
+
+    Each δ is found by `steps` of PGD and never leaves its node, so there is no y. The test attack
+    has the same radius unless `attack_radius` is given.
+    """
+
+    def __init__(
+        self,
+        *,
+        shape: Sequence[int],
+        classes: int,
+        bounded: bool = True,
+        model: str | None = None,
+        width: int | None = None,
+        norm: str | None = None,
+        radius: float = 0.1,
+        steps: int = 3,
+        attack_radius: float | None = None,
+        attack_steps: int = 20,
+    ) -> None:
+        check_number("radius", radius, at_least=0)
+        check_count("steps", steps)
+        network = build_model(model, shape, classes, width=width, norm=norm)
+        test_radius = radius if attack_radius is None else attack_radius
+        super().__init__(network, Attack(test_radius, attack_steps, bounded))
+        self._attack = Attack(radius, steps, bounded)
+
+    def loss(self, batch: Sequence[Tensor]) -> Tensor:
+        inputs, labels, *_ = batch
+        return cross_entropy(self.x(self._attack(self.x, inputs, labels)), labels)
