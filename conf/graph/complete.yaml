@@ -1,0 +1,2 @@
+# Every node hears every other.
+_target_: dminimax.graphs.complete

@@ -1,0 +1,2 @@
+# Node i sends to i + 1.
+_target_: dminimax.graphs.directed_ring

@@ -1,0 +1,2 @@
+# The exponential graph, one offset a round.
+_target_: dminimax.graphs.one_peer

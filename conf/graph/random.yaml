@@ -1,0 +1,2 @@
+# A connected draw that joins each pair of nodes with probability p.
+_target_: dminimax.graphs.random

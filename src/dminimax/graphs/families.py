@@ -1,0 +1,167 @@
+"""The built-in graphs. Each works for every n from 1 up, and takes its size later if n is None."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeGuard
+
+import numpy as np
+
+from dminimax.errors import OptionError, check_count, check_number
+from dminimax.graphs.connectivity import components
+from dminimax.graphs.drawn import RandomMatchings, uniform
+from dminimax.graphs.graph import Graph, UnsizedGraph
+from dminimax.graphs.links import MAX_NODES, check_link_count
+from dminimax.graphs.periodic import PeriodicGraph
+from dminimax.graphs.weights import circulant, metropolis
+
+_RANDOM_GRAPH_DRAWS = 100
+
+
+def ring(n: int | None = None) -> Graph:
+    """Node i averages with i − 1 and i + 1."""
+    if not _is_size(n):
+        return _unsized(ring)
+    return _circulant("ring", n, [-1, 1])
+
+
+def directed_ring(n: int | None = None) -> Graph:
+    """Node i sends to i + 1."""
+    if not _is_size(n):
+        return _unsized(directed_ring)
+    return _circulant("directed_ring", n, [1])
+
+
+def exponential(n: int | None = None) -> Graph:
+    """Node i sends to i + 1, i + 2, i + 4, …, for every power of two below n."""
+    if not _is_size(n):
+        return _unsized(exponential)
+    return _circulant("exponential", n, _powers_of_two_below(n))
+
+
+def complete(n: int | None = None) -> Graph:
+    """Every node hears every other, so one round gives the exact mean."""
+    if not _is_size(n):
+        return _unsized(complete)
+    return _circulant("complete", n, range(n))
+
+
+def dense(n: int | None = None) -> Graph:
+    """Node i averages with the nearer half of a ring: about n / 4 nodes on each side."""
+    if not _is_size(n):
+        return _unsized(dense)
+    reach = (n + 2) // 4
+    return _circulant("dense", n, range(-reach, reach + 1))
+
+
+def grid(n: int | None = None, *, rows: int | None = None) -> Graph:
+    """A rectangle, numbered row by row; as near a square as n allows, unless `rows` is given."""
+    if not _is_size(n):
+        return _unsized(grid, rows=rows)
+    nodes = _rectangle(n, rows)
+    first, second = np.append(nodes[:, :-1], nodes[:-1]), np.append(nodes[:, 1:], nodes[1:])
+    return _undirected("grid", n, first, second)
+
+
+def torus(n: int | None = None, *, rows: int | None = None) -> Graph:
+    """A grid whose rows and columns wrap around."""
+    if not _is_size(n):
+        return _unsized(torus, rows=rows)
+    nodes = _rectangle(n, rows)
+    neighbours = np.append(np.roll(nodes, 1, axis=0), np.roll(nodes, 1, axis=1))
+    return _undirected("torus", n, np.append(nodes, nodes), neighbours)
+
+
+def star(n: int | None = None) -> Graph:
+    """Node 0 is every other node's only neighbour."""
+    if not _is_size(n):
+        return _unsized(star)
+    return _undirected("star", n, np.zeros(n, dtype=np.int64), np.arange(n))
+
+
+def random(n: int | None = None, *, p: float | None = None, seed: int = 0) -> Graph:
+    """The first connected draw of a graph that joins each pair of nodes with probability p.
+
+    The default, 2 ln(n) / n, is twice what a large graph needs to be connected.
+    """
+    check_count("seed", seed, at_least=0)
+    if p is not None:
+        check_number("p", p, above=0)
+        if p > 1:
+            raise OptionError(f"p must be at most 1, not {p}")
+    if not _is_size(n):
+        return _unsized(random, p=p, seed=seed)
+    enough = 2 * math.log(max(n, 2)) / n
+    for draw in range(_RANDOM_GRAPH_DRAWS):
+        first, second = _random_pairs(n, p or enough, seed, draw)
+        if not components(n, first, second).any():
+            return _undirected("random", n, first, second)
+    raise OptionError(
+        f"p is too small: {_RANDOM_GRAPH_DRAWS} graphs of {n} nodes drawn with p={p} "
+        f"were all disconnected; try {enough:.2g}"
+    )
+
+
+def one_peer(n: int | None = None) -> Graph:
+    """The exponential graph, one offset a round; exact after log₂ n rounds if n is a power of 2."""
+    if not _is_size(n):
+        return _unsized(one_peer)
+    offsets = _powers_of_two_below(n) or [0]
+    check_link_count(n * len(offsets))
+    return PeriodicGraph("one_peer", n, (circulant(n, [offset]) for offset in offsets))
+
+
+def random_matchings(n: int | None = None, *, seed: int = 0) -> Graph:
+    """Each round pairs the nodes at random, and the pairs average. An odd node sits out."""
+    check_count("seed", seed, at_least=0)
+    if not _is_size(n):
+        return _unsized(random_matchings, seed=seed)
+    if n <= 2:  # there is only one matching
+        return _circulant("random_matchings", n, [1])
+    return RandomMatchings(n, seed)
+
+
+def _is_size(n: int | None) -> TypeGuard[int]:
+    """Whether n was given; one that no graph can have is refused."""
+    if n is not None:
+        check_count("n", n, at_most=MAX_NODES)
+    return n is not None
+
+
+def _unsized(family: Callable[..., Graph], **options: object) -> Graph:
+    return UnsizedGraph(family.__name__, partial(family, **options))
+
+
+def _circulant(name: str, n: int, offsets: Iterable[int]) -> Graph:
+    return PeriodicGraph(name, n, [circulant(n, offsets)])
+
+
+def _undirected(name: str, n: int, first: np.ndarray, second: np.ndarray) -> Graph:
+    return PeriodicGraph(name, n, [metropolis(n, first, second)])
+
+
+def _powers_of_two_below(n: int) -> list[int]:
+    return [2**power for power in range(int(n - 1).bit_length())]
+
+
+def _rectangle(n: int, rows: int | None) -> np.ndarray:
+    if rows is None:
+        rows = max(count for count in range(1, math.isqrt(n) + 1) if n % count == 0)
+    check_count("rows", rows)
+    if n % rows:
+        raise OptionError(f"rows must divide the number of nodes, and {rows} does not divide {n}")
+    return np.arange(n).reshape(rows, -1)
+
+
+def _random_pairs(n: int, p: float, seed: int, draw: int) -> tuple[np.ndarray, np.ndarray]:
+    """Walk the list of all pairs in geometric jumps, so the cost is that of the pairs chosen."""
+    pairs = n * (n - 1) // 2
+    check_link_count(2 * pairs * p)
+    jumps = int(pairs * p + 10 * math.sqrt(pairs * p)) + 30  # ten deviations more than needed
+    with np.errstate(divide="ignore", over="ignore"):  # p = 1 skips nothing
+        skipped = np.log1p(-uniform(jumps, "random_graph", seed, draw)) / np.log1p(-p)
+    places = np.cumsum(np.floor(skipped) + 1) - 1
+    chosen = places[places < pairs].astype(np.int64)
+    row_starts = np.cumsum(np.arange(n))
+    rows = np.searchsorted(row_starts, chosen, side="right") - 1
+    return rows + 1, chosen - row_starts[rows]

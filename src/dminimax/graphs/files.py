@@ -1,0 +1,101 @@
+"""Graphs from files and configuration values: the targets of conf/graph."""
+
+import difflib
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dminimax.errors import OptionError, check_count, check_flag
+from dminimax.graphs import custom, tables
+from dminimax.graphs.graph import Graph
+
+
+def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None = None) -> Graph:
+    """A mixing matrix, from a headerless CSV file or inline."""
+    _check_one_of(path=path, weights=weights)
+    if weights is not None:
+        return custom.from_matrix(weights)
+    with custom.blaming(path):
+        return custom.from_matrix(tables.read_matrix(_file(path)))
+
+
+def edges(
+    *, path: str | None = None, edges: Sequence[Sequence[int]] | None = None, directed: bool = False
+) -> Graph:
+    """An edge list, from a file with two node ids a line or inline."""
+    _check_one_of(path=path, edges=edges)
+    check_flag("directed", directed)
+    if edges is not None:
+        return custom.from_edges(edges, directed=directed)
+    with custom.blaming(path):
+        return custom.from_edges(tables.read_edges(_file(path)), directed=directed)
+
+
+def sequence(
+    *,
+    paths: Sequence[str] | None = None,
+    matrices: Sequence[Sequence[Sequence[float]]] | None = None,
+) -> Graph:
+    """Matrices used in turn, from one file each or inline."""
+    _check_one_of(paths=paths, matrices=matrices)
+    if matrices is not None:
+        return custom.from_sequence(matrices)
+    if isinstance(paths, str) or not isinstance(paths, Sequence):
+        raise OptionError(f"paths must be a list of files, such as [a.csv,b.csv], not {paths!r}")
+    return custom.from_labelled_matrices(_read_matrices(paths))
+
+
+def networkx(
+    *, generator: str, args: Sequence[Any] | Mapping[str, Any] = (), seed: int = 0
+) -> Graph:
+    """One of networkx's generators, called with a list or a mapping of arguments."""
+    check_count("seed", seed, at_least=0)
+    if isinstance(args, str) or not isinstance(args, Sequence | Mapping):
+        raise OptionError(f"args must be a list, such as [20,4], or a mapping, not {args!r}")
+    function = _networkx_generator(generator)
+    signature = inspect.signature(function)
+    try:
+        call = signature.bind(**args) if isinstance(args, Mapping) else signature.bind(*args)
+        if "seed" in signature.parameters:  # or each process would draw a graph of its own
+            call.arguments.setdefault("seed", seed)
+        G = function(*call.args, **call.kwargs)
+    except Exception as error:  # generators meet bad arguments with errors of any type
+        raise OptionError(f"args {args!r} do not suit {generator}: {error}") from None
+    with custom.blaming(generator):
+        return custom.from_networkx(G)
+
+
+def _networkx_generator(name: str) -> Any:
+    from networkx import generators
+
+    functions = {
+        key: value
+        for key, value in vars(generators).items()
+        if callable(value)
+    }
+    if not isinstance(name, str) or name not in functions:
+        close = difflib.get_close_matches(str(name), functions) or ["petersen_graph"]
+        raise OptionError(
+            f"generator {name!r} is not in networkx.generators; did you mean {' or '.join(close)}?"
+        )
+    return functions[name]
+
+
+def _read_matrices(paths: Sequence[str]) -> Iterator[tuple[str, list[list[float]]]]:
+    for path in paths:
+        with custom.blaming(path):
+            rows = tables.read_matrix(_file(path))
+        yield str(path), rows
+
+
+def _file(path: object) -> Path:
+    return Path(str(path)).expanduser()
+
+
+def _check_one_of(**options: object) -> None:
+    (file_option, file), (inline_option, inline) = options.items()
+    if file is None and inline is None:
+        raise OptionError(f"{file_option} is needed, or else {inline_option} written inline")
+    if file is not None and inline is not None:
+        raise OptionError(f"{file_option} and {inline_option} cannot both be given")

@@ -1,0 +1,104 @@
+"""What a network needs to know about a graph."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NoReturn
+
+import torch
+
+from dminimax.errors import DminimaxError
+from dminimax.graphs.links import Links, dense_matrix
+
+__all__ = ["Graph", "Links", "UnsizedGraph"]
+
+_MAX_NODES_FOR_DENSE_MATRIX = 10_000
+
+
+class Graph(ABC):
+    """A doubly stochastic mixing matrix W for each round; W[i, j] is i's weight on j.
+
+    Make one with the functions of `dminimax.graphs`, which check that it mixes.
+    """
+
+    def __init__(self, name: str, n: int | None) -> None:
+        self.name = name
+        self.n = n
+
+    def sized(self, n: int) -> "Graph":
+        """This graph on n nodes. One that already has a size refuses any other."""
+        if n != self.n:
+            raise DminimaxError(f"the {self.name} graph has {self.n} nodes, but nodes is {n}")
+        return self
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """`n`, for code that cannot go on without it."""
+
+    @property
+    @abstractmethod
+    def period(self) -> int | None:
+        """Rounds until the matrices repeat: 1 if static, None if drawn afresh for ever."""
+
+    @abstractmethod
+    def links(self, round: int) -> Links:
+        """The links of a round: a pure function of it, in arrays that must not be changed."""
+
+    @abstractmethod
+    def edges(self) -> list[list[int]]:
+        """Every [sender, receiver] that any round may use, sorted."""
+
+    @property
+    @abstractmethod
+    def rho(self) -> float:
+        """ρ_W = ‖W − J‖₂², of the cycle's product; an estimate where `period` is None."""
+
+    @property
+    @abstractmethod
+    def max_in_degree(self) -> int:
+        """No node hears more neighbours than this in one round."""
+
+    @property
+    @abstractmethod
+    def max_out_degree(self) -> int:
+        """No node sends to more neighbours than this in one round."""
+
+    @property
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Equal for graphs with the same matrices. Checkpoints store it: never change it."""
+
+    @property
+    def spectral_gap(self) -> float:
+        """1 − ‖W − J‖₂."""
+        return 1 - math.sqrt(self.rho)
+
+    def matrix(self, round: int = 0) -> torch.Tensor:
+        """A round's W as a dense float64 tensor."""
+        if self.size > _MAX_NODES_FOR_DENSE_MATRIX:
+            raise DminimaxError(
+                f"a dense matrix is limited to {_MAX_NODES_FOR_DENSE_MATRIX:,} nodes, "
+                f"and this graph has {self.size:,}; use links()"
+            )
+        return torch.from_numpy(dense_matrix(self.size, self.links(round)))
+
+    def __repr__(self) -> str:
+        return f"Graph({self.name!r}, n={self.n})"
+
+
+class UnsizedGraph(Graph):
+    """A family of graphs that is waiting to be told its number of nodes."""
+
+    def __init__(self, name: str, build: Callable[[int], Graph]) -> None:
+        super().__init__(name, None)
+        self._build = build
+
+    def sized(self, n: int) -> Graph:
+        return self._build(n)
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise DminimaxError(f"the {self.name} graph has no size yet: give it n, or call sized(n)")
+
+    links = edges = _refuse
+    size = period = rho = max_in_degree = max_out_degree = fingerprint = property(_refuse)

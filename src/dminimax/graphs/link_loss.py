@@ -1,0 +1,132 @@
+"""Links that fail at random, in groups that leave the matrix doubly stochastic."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from dminimax.errors import DminimaxError, check_count, check_number
+from dminimax.graphs.drawn import DrawnGraph, uniform
+from dminimax.graphs.graph import Graph, UnsizedGraph
+from dminimax.graphs.links import MAX_NODES, NEGLIGIBLE, Links, totals
+
+
+def with_link_loss(graph: Graph, p: float, *, seed: int = 0) -> Graph:
+    """`graph`, with each link failing in each round with probability p.
+
+    A two-way link fails both ways, and a one-way link with a whole directed cycle through it.
+    Receivers keep the lost weight for themselves.
+    """
+    if not isinstance(graph, Graph):
+        raise DminimaxError(f"with_link_loss needs a graph, such as ring(), not {graph!r}")
+    check_number("link_loss", p, at_least=0, below=1)
+    check_count("seed", seed, at_least=0)
+    if p == 0 or graph.n == 1:
+        return graph
+    name = f"{graph.name} with {100 * p:g}% link loss"
+    if graph.n is None:
+        return UnsizedGraph(name, partial(_sized_with_link_loss, graph, p, seed))
+    return _LossyGraph(name, graph, float(p), seed)
+
+
+def _sized_with_link_loss(graph: Graph, p: float, seed: int, n: int) -> Graph:
+    return with_link_loss(graph.sized(n), p, seed=seed)
+
+
+class _Shares(NamedTuple):
+    """A matrix's weights split among loops, each with one weight all the way round."""
+
+    links: np.ndarray
+    loops: np.ndarray
+    weights: np.ndarray
+
+
+class _LossyGraph(DrawnGraph):
+    def __init__(self, name: str, base: Graph, p: float, seed: int) -> None:
+        span = base.span if isinstance(base, DrawnGraph) else base.period
+        super().__init__(name, base.size, ("link_loss", base.fingerprint, repr(p), seed), span or 1)
+        self._base, self._p = base, p
+        self._cycle = [_split_into_loops(base.links(round)) for round in range(base.period or 0)]
+
+    def links(self, round: int) -> Links:
+        receivers, senders, _ = links = self._base.links(round)
+        shares = self._cycle[round % len(self._cycle)] if self._cycle else _split_into_loops(links)
+        survives = uniform(shares.loops.max(initial=-1) + 1, *self._key, round) >= self._p
+        weights = totals(len(senders), shares.links, shares.weights * survives[shares.loops])
+        alive = weights > 0
+        return Links(receivers[alive], senders[alive], weights[alive])
+
+    def edges(self) -> list[list[int]]:
+        return self._base.edges()
+
+    @property
+    def max_in_degree(self) -> int:
+        return self._base.max_in_degree
+
+    @property
+    def max_out_degree(self) -> int:
+        return self._base.max_out_degree
+
+
+def _split_into_loops(links: Links) -> _Shares:
+    """Two-way links first, as loops of two; then directed cycles through the weight left."""
+    forth, back = _opposite_links(links)
+    both_ways = np.minimum(links.weights[forth], links.weights[back])
+    pairs = _Shares(
+        np.append(forth, back), np.tile(np.arange(len(forth)), 2), np.tile(both_ways, 2)
+    )
+    rest = links.weights - totals(len(links.weights), pairs.links, pairs.weights)
+    cycles = list(_directed_cycles(links, rest))
+    if not cycles:
+        return pairs
+    members, weights = zip(*cycles, strict=True)
+    lengths = [len(cycle) for cycle in members]
+    return _Shares(
+        np.concatenate([pairs.links, *members]),
+        np.append(pairs.loops, len(forth) + np.repeat(np.arange(len(cycles)), lengths)),
+        np.append(pairs.weights, np.repeat(weights, lengths)),
+    )
+
+
+def _opposite_links(links: Links) -> tuple[np.ndarray, np.ndarray]:
+    receivers, senders, _ = links
+    _, forth, back = np.intersect1d(
+        receivers * MAX_NODES + senders,
+        senders * MAX_NODES + receivers,
+        assume_unique=True,
+        return_indices=True,
+    )
+    return forth[forth < back], back[forth < back]
+
+
+def _directed_cycles(links: Links, weights: np.ndarray) -> Iterator[tuple[list[int], float]]:
+    """Peel off (cycle of link indices, weight) until no weight is left.
+
+    Every node gives what it takes, so a walk against the arrows can go on until it meets itself.
+    """
+    left, senders = weights.tolist(), links.senders.tolist()
+    incoming: dict[int, list[int]] = {}
+    for link in np.flatnonzero(weights > NEGLIGIBLE).tolist():
+        incoming.setdefault(int(links.receivers[link]), []).append(link)
+    for start in incoming:
+        node = start
+        walk: dict[int, int] = {}  # each node passed, in order, with the link that it was left by
+        while walk or incoming[start]:
+            if node in walk:
+                cycle = [walk.popitem()[1]]
+                while node in walk:
+                    cycle.append(walk.popitem()[1])
+                weight = min(left[link] for link in cycle)
+                for link in cycle:
+                    left[link] -= weight
+                yield cycle, weight
+            choices = incoming.get(node, [])
+            while choices and left[choices[-1]] <= NEGLIGIBLE:
+                choices.pop()
+            if choices:
+                walk[node] = choices[-1]
+                node = senders[choices[-1]]
+            elif walk:  # a dead end, reached over nothing but rounding error
+                node, link = walk.popitem()
+                left[link] = 0.0
