@@ -1,0 +1,2 @@
+# Fashion-MNIST, from data.root.
+_target_: dminimax.data.fashion_mnist

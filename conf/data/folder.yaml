@@ -1,0 +1,2 @@
+# Class folders of images under data.path.
+_target_: dminimax.data.folder

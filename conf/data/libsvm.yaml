@@ -1,0 +1,2 @@
+# A LIBSVM file at data.path.
+_target_: dminimax.data.libsvm

@@ -1,0 +1,2 @@
+# MNIST, from data.root.
+_target_: dminimax.data.mnist

@@ -1,0 +1,2 @@
+# For problems that need no data.
+_target_: null

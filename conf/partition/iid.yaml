@@ -1,0 +1,2 @@
+# Shuffle, and deal evenly.
+_target_: dminimax.data.iid

@@ -1,0 +1,84 @@
+"""The data sets known by name."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dminimax.data.corpus import Corpus
+from dminimax.data.samples import Samples
+from dminimax.errors import DminimaxError, check_flag
+
+# What torchvision lets through for a file that is missing, cut short or of another format.
+_UNREADABLE = (RuntimeError, OSError, ValueError, TypeError, AssertionError, pickle.PickleError)
+
+
+def digits() -> Corpus:
+    """scikit-learn's 1,797 handwritten digits of 8×8 pixels, which need no download."""
+    from sklearn.datasets import load_digits
+
+    loaded = load_digits()
+    images = (loaded.images[:, None] / 16).astype(np.float32)
+    names = [str(digit) for digit in loaded.target_names]
+    return Corpus(
+        origin="digits", train=Samples(images, loaded.target), class_names=names, bounded=True
+    )
+
+
+def mnist(*, root: str = "data", download: bool = False) -> Corpus:
+    """MNIST, from `root`/MNIST/raw."""
+    return _from_torchvision("MNIST", root, download)
+
+
+def fashion_mnist(*, root: str = "data", download: bool = False) -> Corpus:
+    """Fashion-MNIST, from `root`/FashionMNIST/raw."""
+    return _from_torchvision("FashionMNIST", root, download)
+
+
+def cifar10(*, root: str = "data", download: bool = False) -> Corpus:
+    """CIFAR-10, from `root`/cifar-10-batches-py."""
+    return _from_torchvision("CIFAR10", root, download)
+
+
+def _from_torchvision(name: str, root: str, download: bool) -> Corpus:
+    from torchvision import datasets
+
+    check_flag("download", download)
+    kind, folder = getattr(datasets, name), Path(str(root)).expanduser().absolute()
+    if download:
+        _download(kind, folder)
+    try:
+        train, test = kind(folder, train=True), kind(folder, train=False)
+    except _UNREADABLE as error:
+        raise DminimaxError(
+            f"{name} is missing from {folder}, or damaged: set data.root to the folder that "
+            "holds it, or data.download=true to fetch it"
+        ) from error
+    return Corpus(
+        origin=f"{name} in {folder}",
+        train=_samples(train),
+        test=_samples(test),
+        class_names=[label.split(" - ")[0] for label in train.classes],  # MNIST's: "0 - zero"
+        bounded=True,
+    )
+
+
+def _download(kind: type, folder: Path) -> None:
+    from filelock import FileLock
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".download.lock"):  # every worker asks at once
+            kind(folder, download=True)
+    except _UNREADABLE as error:
+        cause = " ".join(str(error).split())
+        raise DminimaxError(
+            f"could not download {kind.__name__} to data.root={folder}: {cause}"
+        ) from error
+
+
+def _samples(dataset: Any) -> Samples:
+    pixels = np.asarray(dataset.data)
+    images = pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
+    return Samples(np.ascontiguousarray(images), dataset.targets)

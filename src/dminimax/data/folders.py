@@ -1,0 +1,89 @@
+"""Folders of images, one for each class."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dminimax.data.corpus import UNLABELLED, Corpus, existing_path, in_order, positions
+from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
+from dminimax.data.samples import Samples
+from dminimax.errors import DminimaxError, check_number
+
+_TEST_FOLDERS = ("test", "val", "valid", "validation")  # in order of preference
+
+
+def folder(
+    *,
+    path: str,
+    size: int | Sequence[int] | None = None,
+    channels: int | None = None,
+    memory_mb: float = 1024,
+) -> Corpus:
+    """Images in `path`/<class>/, or in `path`/train/<class>/ and `path`/test/<class>/.
+
+    `size` (a side, or [height, width]) scales and centre-crops them. `channels` is 1 or 3, by
+    default as in the files. A set whose pixels exceed `memory_mb` is read a batch at a time.
+    """
+    root = existing_path("path", path, folder=True)
+    check_number("memory_mb", memory_mb, at_least=0)
+    listings = [_list_images(part) for part in _train_and_test(root)]
+    class_names = in_order(name for listing in listings for name in listing.values())
+    image_format = ImageFormat.choose(list(listings[0]), size, channels)
+    streamed = sum(map(len, listings)) * image_format.bytes > memory_mb * 2**20
+    parts = []
+    for listing in listings:
+        files = ImageFiles(list(listing), image_format)
+        labels = positions(listing.values(), class_names)
+        parts.append(Samples(files if streamed else files.read_all(), labels))
+    return Corpus(
+        origin=str(root),
+        train=parts[0],
+        test=parts[1] if len(parts) == 2 else None,
+        class_names=class_names,
+        bounded=True,
+    )
+
+
+def _train_and_test(root: Path) -> list[Path]:
+    folders = {entry.name.casefold(): Path(entry) for entry in _entries(root) if entry.is_dir()}
+    # Beside "car" and "plane", "train" is a class.
+    if "train" not in folders or not (len(folders) == 1 or folders.keys() & set(_TEST_FOLDERS)):
+        return [root]
+    return [folders[name] for name in ("train", *_TEST_FOLDERS) if name in folders][:2]
+
+
+def _list_images(root: Path) -> dict[str, str]:
+    """Each image's class, by its path."""
+    entries = _entries(root)
+    loose = [entry.path for entry in entries if _is_image(entry)]
+    classed = {
+        file: entry.name for entry in entries if entry.is_dir() for file in _walk(entry.path, set())
+    }
+    if loose and classed:
+        raise DminimaxError(f"{loose[0]} is outside the class folders: move it into one, or away")
+    if not loose and not classed:
+        raise DminimaxError(f"{root} holds no images ({', '.join(SUFFIXES)})")
+    return classed or dict.fromkeys(loose, UNLABELLED)
+
+
+def _walk(directory: str, visited: set[str]) -> Iterator[str]:
+    real = os.path.realpath(directory)
+    if real in visited:  # a link back up the tree
+        return
+    visited.add(real)
+    for entry in _entries(directory):
+        if entry.is_dir():
+            yield from _walk(entry.path, visited)
+        elif _is_image(entry):
+            yield entry.path
+
+
+def _entries(directory: str | Path) -> list[os.DirEntry[str]]:
+    """Sorted, so that every host sees one order, and without what operating systems leave."""
+    with os.scandir(directory) as entries:
+        visible = [entry for entry in entries if not entry.name.startswith((".", "__MACOSX"))]
+    return sorted(visible, key=lambda entry: entry.name)
+
+
+def _is_image(entry: os.DirEntry[str]) -> bool:
+    return entry.name.lower().endswith(SUFFIXES) and not entry.is_dir()

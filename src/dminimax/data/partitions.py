@@ -1,0 +1,107 @@
+"""Ways to split one training set over nodes: disjoint, complete, and no node empty."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from dminimax.errors import DminimaxError, OptionError, check_count, check_number
+
+Split = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
+"""(labels, nodes, generator) -> the node that owns each sample."""
+
+
+class Local:
+    """Nothing to split: each node loads its own files."""
+
+
+Partition = Split | Local
+
+
+def iid() -> Partition:
+    """Shuffle, and deal evenly."""
+    return _deal
+
+
+def dirichlet(*, alpha: float = 0.5) -> Partition:
+    """Split each class in proportions drawn from Dirichlet(alpha): smaller is more skewed."""
+    check_number("alpha", alpha, above=0, below=1e12)
+    return partial(_deal_by_dirichlet, alpha=alpha)
+
+
+def by_label(*, classes_per_node: int | None = None) -> Partition:
+    """Give each node a few classes: by default two, or as many as leaves no class out."""
+    if classes_per_node is not None:
+        check_count("classes_per_node", classes_per_node)
+    return partial(_deal_by_label, per_node=classes_per_node)
+
+
+def local() -> Partition:
+    """Each node reads only its own files, named by `{node}` in a path."""
+    return Local()
+
+
+def assign(
+    split: Split, labels: np.ndarray, nodes: int, rng: np.random.Generator
+) -> list[np.ndarray]:
+    """Each node's sample indices."""
+    if nodes > len(labels):
+        raise DminimaxError(f"nodes={nodes} is more than the {len(labels)} training samples")
+    owners = split(labels, nodes, rng)
+    sizes = np.bincount(owners, minlength=nodes)
+    for empty in np.flatnonzero(sizes == 0):
+        largest = sizes.argmax()
+        owners[rng.choice(np.flatnonzero(owners == largest))] = empty
+        sizes[largest] -= 1
+        sizes[empty] += 1
+    return np.split(owners.argsort(kind="stable"), sizes.cumsum()[:-1])
+
+
+def hold_out(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Training and test indices, with a fifth of every class in the test set."""
+    held = np.zeros(len(labels), dtype=bool)
+    for members in _shuffled_classes(labels, rng):
+        held[members[: round(len(members) / 5)]] = True
+    return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """The indices of each class that has any."""
+    shuffled = rng.permutation(len(labels))
+    by_class = shuffled[labels[shuffled].argsort(kind="stable")]
+    return np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
+
+
+def _deal(labels: np.ndarray, nodes: int, rng: np.random.Generator) -> np.ndarray:
+    return rng.permutation(len(labels)) % nodes
+
+
+def _deal_by_dirichlet(
+    labels: np.ndarray, nodes: int, rng: np.random.Generator, *, alpha: float
+) -> np.ndarray:
+    owners = np.empty(len(labels), dtype=np.int64)
+    for members in _shuffled_classes(labels, rng):
+        counts = rng.multinomial(len(members), rng.dirichlet(np.full(nodes, alpha)))
+        owners[members] = np.repeat(np.arange(nodes), counts)
+    return owners
+
+
+def _deal_by_label(
+    labels: np.ndarray, nodes: int, rng: np.random.Generator, *, per_node: int | None
+) -> np.ndarray:
+    classes = _shuffled_classes(labels, rng)
+    fewest = math.ceil(len(classes) / nodes)
+    if per_node is None:
+        per_node = min(max(2, fewest), len(classes))
+    if not fewest <= per_node <= len(classes):
+        raise OptionError(
+            f"classes_per_node must be from {fewest} to {len(classes)} for {nodes} nodes to "
+            f"hold the data's {len(classes)} classes, not {per_node}"
+        )
+    # Nodes have `per_node` seats each, and the classes take the seats in turn.
+    seats = np.repeat(np.arange(nodes), per_node)
+    owners = np.empty(len(labels), dtype=np.int64)
+    for members, turn in zip(classes, rng.permutation(len(classes)), strict=True):
+        owners[members] = np.resize(seats[turn :: len(classes)], len(members))
+    return owners

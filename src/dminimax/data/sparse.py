@@ -1,0 +1,126 @@
+"""LIBSVM files: `label index:value index:value …`, a sample a line."""
+
+import bz2
+import gzip
+import io
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dminimax.data.corpus import Corpus, encode, existing_path
+from dminimax.data.samples import Inputs, Samples
+from dminimax.errors import DminimaxError
+
+MAX_FEATURES = 10_000_000
+MAX_BYTES = 2**32
+_DENSE_VALUES = 2**26  # a larger set stays sparse, and is expanded a batch at a time
+_OPENERS: dict[str, Any] = {".bz2": bz2.open, ".gz": gzip.open}
+
+
+def libsvm(*, path: str, test_path: str | None = None) -> Corpus:
+    """A LIBSVM (svmlight) file, plain or compressed as .bz2 or .gz. Values are kept as they are."""
+    files = [existing_path("path", path)]
+    if test_path is not None:
+        files.append(existing_path("test_path", test_path))
+    matrices, raw_labels = zip(*map(_read, files), strict=True)
+    indices = np.concatenate([matrix.indices for matrix in matrices])
+    # The format counts from 1, but scikit-learn writes from 0.
+    span = int(indices.min(initial=1)), int(indices.max(initial=1)) + 1
+    class_names, labels = encode(files[0], *raw_labels)
+    parts = [Samples(SparseRows(matrix, span), labels[i]) for i, matrix in enumerate(matrices)]
+    return Corpus(
+        origin=str(files[0]),
+        train=parts[0],
+        test=None if test_path is None else parts[1],
+        test_origin=None if test_path is None else str(files[1]),
+        class_names=class_names,
+    )
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """The features in range(*span) of a CSR matrix, which may end sooner: the rest are zeros."""
+
+    matrix: Any
+    span: tuple[int, int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.matrix.shape[0], self.span[1] - self.span[0]
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        entries = self.matrix[rows].tocoo()
+        dense = np.zeros((len(rows), self.shape[1]), dtype=np.float32)
+        dense[entries.row, entries.col - self.span[0]] = entries.data
+        return dense
+
+    def spanning(self, span: tuple[int, int]) -> Inputs:
+        widened = replace(self, span=span)
+        count, width = widened.shape
+        return widened[np.arange(count)] if count * width <= _DENSE_VALUES else widened
+
+
+def _read(file: Path) -> tuple[Any, list[float]]:
+    try:
+        with _OPENERS.get(file.suffix.lower(), open)(file, "rt", encoding="utf-8-sig") as stream:
+            text = "".join(_pieces(stream, file))
+    except UnicodeDecodeError as error:
+        raise DminimaxError(f"{file} is not UTF-8 text; save it as UTF-8") from error
+    except (OSError, EOFError) as error:
+        raise DminimaxError(f"cannot read {file}: {error}") from error
+    try:
+        matrix, labels = _parse(text)
+    except ValueError as error:
+        raise DminimaxError(f"{file}, {_first_fault(text.split(chr(10)))}") from error
+    if not labels:
+        raise DminimaxError(f"{file} has no samples")
+    if not matrix.nnz:
+        raise DminimaxError(f"{file} has no features; a line reads `label index:value …`")
+    return matrix, labels
+
+
+def _pieces(stream: io.TextIOBase, file: Path) -> list[str]:
+    pieces: list[str] = []
+    while piece := stream.read(2**24):
+        pieces.append(piece)
+        if len(pieces) * 2**24 > MAX_BYTES:
+            raise DminimaxError(f"{file} holds more than the limit of {MAX_BYTES >> 30} GiB")
+    return pieces
+
+
+def _parse(text: str) -> tuple[Any, list[float]]:
+    from sklearn.datasets import load_svmlight_file
+
+    too_wide = f"a feature index is above the limit of {MAX_FEATURES:,}"
+    try:
+        stream = io.BytesIO(text.encode())
+        matrix, labels = load_svmlight_file(stream, dtype=np.float32, zero_based=True)
+    except OverflowError as error:
+        raise ValueError(too_wide) from error
+    if matrix.shape[1] > MAX_FEATURES + 1:
+        raise ValueError(too_wide)
+    if not (np.isfinite(matrix.data).all() and np.isfinite(labels).all()):
+        raise ValueError("a value is not a finite number")
+    return matrix, labels.tolist()
+
+
+def _fault(lines: list[str]) -> str | None:
+    try:
+        _parse("\n".join(lines))
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def _first_fault(lines: list[str]) -> str:
+    """Find the line by bisection, since the parser does not say."""
+    start, stop = 0, len(lines)
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        start, stop = (start, middle) if _fault(lines[start:middle]) else (middle, stop)
+    return (
+        f"line {start + 1}: {lines[start][:60]!r} does not read as `label index:value …` "
+        f"({(_fault(lines[start:stop]) or '')[:100]})"
+    )
