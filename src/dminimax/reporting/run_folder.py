@@ -12,6 +12,8 @@ import yaml
 from dminimax.errors import DminimaxError
 
 FORMAT = 1
+_MOST_FILE_BYTES = 2**30
+_MOST_CONFIG_VALUES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ def read_run(folder: str | Path) -> Run:
     return Run(
         folder=folder,
         manifest=manifest,
-        config=_read_mapping(folder, "config.yaml", yaml.safe_load),
+        config=_read_mapping(folder, "config.yaml", _parse_yaml),
         metrics=_read_rows(folder, "metrics.jsonl"),
         summary=_read_mapping(folder, "summary.json", json.loads) if finished else None,
     )
@@ -89,6 +91,8 @@ def _inside(folder: Path, name: str) -> Path:
         raise DminimaxError(f"{path} is missing, or is not a plain file")
     if not path.resolve().is_relative_to(folder.resolve()):
         raise DminimaxError(f"{path} links outside the run folder; put a copy in its place")
+    if path.stat().st_size > _MOST_FILE_BYTES:
+        raise DminimaxError(f"{path} is over the limit of {_MOST_FILE_BYTES:,} bytes")
     return path
 
 
@@ -101,6 +105,19 @@ def _read_text(folder: Path, name: str) -> str:
 
 def _read_mapping(folder: Path, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
     return _parse_mapping(_read_text(folder, name), parse, str(folder / name))
+
+
+def _parse_yaml(text: str) -> Any:
+    """Sized before it is built, as a few aliases can stand for billions of values."""
+    pending = [yaml.compose(text, yaml.SafeLoader)]
+    for node in pending:
+        if isinstance(node, yaml.MappingNode):
+            pending.extend(part for pair in node.value for part in pair)
+        elif isinstance(node, yaml.SequenceNode):
+            pending.extend(node.value)
+        if len(pending) > _MOST_CONFIG_VALUES:
+            raise ValueError(f"it holds over {_MOST_CONFIG_VALUES:,} values")
+    return yaml.safe_load(text)
 
 
 def _parse_mapping(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:

@@ -1,0 +1,150 @@
+"""Figures of training as it went on."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from dminimax.reporting import metrics, style
+from dminimax.reporting.grouping import Comparison, Group
+
+STOPPED: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 6, "markeredgewidth": 1.5}
+STOPPED_ENTRY = {"unfinished or diverged": {**STOPPED, "color": style.MUTED}}
+
+
+@dataclass(frozen=True)
+class _Line:
+    """One group's runs in one panel, as arrays of (step, x, y)."""
+
+    label: str
+    colour: str
+    curves: list[np.ndarray]
+    finished: list[bool]
+
+
+def group_colours(comparison: Comparison, *without: str | None) -> dict[Group, str]:
+    """Groups that differ only in the given keys share a colour."""
+    labels = {group: comparison.label(group, without=without) for group in comparison.groups}
+    colours = style.colours(list(labels.values()))
+    return {group: colours[label] for group, label in labels.items()}
+
+
+def is_squared(metric: str) -> bool:
+    return metric.endswith("_sq") or metric.startswith(("consensus_", "stepsize_", "grad_phi_"))
+
+
+def draw_metric(comparison: Comparison, panels: str | None, metric: str, x: str) -> Figure:
+    return _draw_bands(comparison, panels, metrics.title(metric), x, {metric: "-"})
+
+
+def draw_running_mean(comparison: Comparison, panels: str | None) -> Figure:
+    """Theorem 2 bounds this by a power of K, which is a straight line here."""
+    metric = "grad_phi_running_mean"
+    figure = _draw_bands(comparison, panels, metrics.title(metric), "step", {metric: "-"}, True)
+    for axes in figure.axes:
+        axes.set_xlabel("Steps K")
+    return figure
+
+
+def draw_stepsizes(comparison: Comparison, panels: str | None) -> Figure:
+    dashes = {"stepsize_x": "-", "stepsize_y": "--"}
+    return _draw_bands(comparison, panels, "Stepsizes of x (solid) and y", "step", dashes, True)
+
+
+def draw_trajectories(comparison: Comparison, panels: str | None) -> Figure:
+    """Each run's own path: a mean over seeds is a path that no run took."""
+    lines = _lines(comparison, panels, "x_mean", "y_mean")
+    figure, grid = style.canvas("Trajectory of the node mean", list(lines), share_x=True)
+    for axes, panel in zip(grid, lines.values(), strict=True):
+        axes.set(xlabel="x", ylabel="y" if axes is grid[0] else "")
+        for line in panel:
+            for points, finished in zip(line.curves, line.finished, strict=True):
+                _, x, y = metrics.thin(points).T
+                axes.plot(x, y, color=line.colour, alpha=0.9 if len(line.curves) == 1 else 0.6)
+                axes.plot(x[0], y[0], "o", color=style.INK, markerfacecolor="white", zorder=3)
+                end = {"marker": "o", "markersize": 4.5} if finished else STOPPED
+                axes.plot(x[-1], y[-1], color=line.colour, zorder=4, **end)
+    if framed := _framed([lines]):
+        grid[0].set_xlim(style.frame([points[:, 1] for points in framed]))
+        grid[0].set_ylim(style.frame([points[:, 2] for points in framed]))
+    start = {"marker": "o", "linestyle": "", "color": style.INK, "markerfacecolor": "white"}
+    style.add_legend(figure, _legend(lines) | {"start": start})
+    return figure
+
+
+def _draw_bands(
+    comparison: Comparison,
+    panels: str | None,
+    title: str,
+    x: str,
+    dashes: Mapping[str, str],
+    log_x: bool = False,
+) -> Figure:
+    layers = [_lines(comparison, panels, x, metric) for metric in dashes]
+    figure, grid = style.canvas(title, list(layers[0]))
+    if framed := _framed(layers):
+        squared = any(map(is_squared, dashes))
+        style.fit_vertical(grid[0], [points[:, 2] for points in framed], squared=squared)
+    for lines, dash in zip(layers, dashes.values(), strict=True):
+        for axes, panel in zip(grid, lines.values(), strict=True):
+            for place, line in enumerate(panel):
+                _draw_band(axes, line, dash, depth=2 + 1 / (place + 1))  # the first lies on top
+    for axes in grid:
+        axes.set_xlabel(metrics.title(x))
+        if log_x and axes.dataLim.x1 > 1:
+            axes.set_xscale("log", nonpositive="mask")
+        elif axes.dataLim.x1 >= 10_000:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    style.add_legend(figure, _legend(layers[0]))
+    return figure
+
+
+def _draw_band(axes: Axes, line: _Line, dash: str, depth: float) -> None:
+    band = metrics.band(line.curves)
+    marker = "o" if len(band.x) <= 12 else ""
+    axes.plot(band.x, band.mean, dash, color=line.colour, marker=marker, ms=3, zorder=depth)
+    if len(line.curves) > 1:
+        axes.fill_between(band.x, band.low, band.high, color=line.colour, alpha=0.16, lw=0)
+    for points, finished in zip(line.curves, line.finished, strict=True):
+        if not finished:
+            mark_stop(axes, points[-1, 1], points[-1, 2], line.colour)
+
+
+def mark_stop(axes: Axes, x: float, y: float, colour: str) -> None:
+    """A cross, held at the frame's edge if the run had left it."""
+    y = np.clip(y, *axes.get_ylim())
+    axes.plot(x, y, color=colour, clip_on=False, zorder=4, **STOPPED)
+
+
+def _lines(comparison: Comparison, panels: str | None, x: str, y: str) -> dict[str, list[_Line]]:
+    colours = group_colours(comparison, panels)
+
+    def lines_of(groups: list[Group]) -> Iterator[_Line]:
+        for group in groups:
+            curves = {run: c for run in group.runs if len(c := metrics.curve(run, x, y))}
+            if curves:
+                label = comparison.label(group, without=[panels])
+                finished = [run.summary is not None for run in curves]
+                yield _Line(label, colours[group], list(curves.values()), finished)
+
+    return {title: list(lines_of(groups)) for title, groups in comparison.split(panels).items()}
+
+
+def _framed(layers: list[dict[str, list[_Line]]]) -> list[np.ndarray]:
+    """What the frame must hold. A run that blew up would flatten all the others."""
+    lines = [line for layer in layers for panel in layer.values() for line in panel]
+    pairs = [pair for line in lines for pair in zip(line.curves, line.finished, strict=True)]
+    finished = [points for points, done in pairs if done]
+    if not finished:
+        return [points for points, _ in pairs]
+    return finished + [points[:1] for points, done in pairs if not done and points[0, 2]]
+
+
+def _legend(lines: dict[str, list[_Line]]) -> dict[str, dict[str, Any]]:
+    everything = [line for panel in lines.values() for line in panel]
+    entries: dict[str, dict[str, Any]] = {line.label: {"color": line.colour} for line in everything}
+    return entries if all(all(line.finished) for line in everything) else entries | STOPPED_ENTRY

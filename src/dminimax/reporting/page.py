@@ -1,0 +1,80 @@
+"""The report: one page that needs nothing beside it, and its pictures as files."""
+
+import base64
+import io
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from PIL import Image
+
+from dminimax.errors import DminimaxError
+from dminimax.reporting import tables
+from dminimax.reporting.curves import group_colours
+from dminimax.reporting.gallery import Gallery
+from dminimax.reporting.grouping import compare
+from dminimax.reporting.run_folder import Run
+
+_MOST_PANELS = 24
+
+
+def write_report(
+    runs: Sequence[Run],
+    out: Path,
+    *,
+    against: str = "steps",
+    panels: str | None = None,
+    final: str | None = None,
+) -> Path:
+    """Write `index.html` and the PNGs into `out`, and return the page's path."""
+    comparison = compare(runs, [key for key in (panels, final) if key is not None])
+    if (count := len(comparison.split(panels))) > _MOST_PANELS:
+        raise DminimaxError(f"--panels {panels} gives {count} panels; the limit is {_MOST_PANELS}")
+    gallery = Gallery(comparison, panels=panels, final=final)
+    if against not in gallery.axes:
+        others = ", ".join(gallery.axes)
+        raise DminimaxError(f"--against {against}: these runs logged none; choose from {others}")
+    sections = gallery.sections()
+    columns, rows = tables.final_table(comparison)
+    shared, differing = tables.settings_tables(comparison)
+    page = _render(
+        runs=runs,
+        groups=comparison.groups,
+        colours=list(group_colours(comparison, panels).values()),
+        columns=columns,
+        rows=rows,
+        shared=shared,
+        differing=differing,
+        sections=sections,
+        axes=gallery.axes,
+        against=against,
+    )
+    files = {
+        f"{picture.name}.png": picture.versions.get(against) or picture.versions[""]
+        for pictures in sections.values()
+        for picture in pictures
+    }
+    _write(out, files | {"index.html": page.encode(errors="replace")})
+    return out / "index.html"
+
+
+def _render(**content: Any) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["base64"] = lambda png: base64.b64encode(png).decode()
+    environment.filters["pixels_wide"] = lambda png: Image.open(io.BytesIO(png)).width
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(content)
+
+
+def _write(out: Path, files: dict[str, bytes]) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (out / name).unlink(missing_ok=True)  # never write through a link
+            (out / name).write_bytes(content)
+    except OSError as error:
+        raise DminimaxError(f"{out} cannot be written ({error}); choose another --out") from error
