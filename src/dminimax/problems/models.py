@@ -9,7 +9,6 @@ from torch import nn
 from dminimax.errors import OptionError, check_choice, check_count
 
 MAX_WIDTH = {"mlp": 16_384, "cnn": 1_024}
-_SMALLEST_MAP = 4
 
 
 def build_model(
@@ -51,14 +50,21 @@ def _mlp(features: int, outputs: int, width: int, norm: str | None) -> nn.Sequen
 
 
 def _cnn(shape: Sequence[int], outputs: int, width: int, norm: str | None) -> nn.Sequential:
+    """Cheap by its strides: the first leaves about 9×9 positions, the second half of that."""
     channels, *sides = shape
+    stride = min(max(min(sides) // 9, 1), 4)
+    sides = [math.ceil(side // stride / 2) for side in sides]
+    padding = 0 if min(sides) >= 3 else 1
+    convolutions = [
+        nn.Conv2d(channels, width, stride + 2, stride, 1),
+        nn.Conv2d(width, 2 * width, 3, 2, 1),
+        nn.Conv2d(2 * width, 2 * width, 3, 1, padding),
+    ]
     layers: list[nn.Module] = []
-    for kernel, filters in ((5, width), (3, 2 * width), (3, 2 * width)):
-        stride = 2 if max(sides) > _SMALLEST_MAP else 1
-        convolution = nn.Conv2d(channels, filters, kernel, stride, kernel // 2)
-        layers += [convolution, _norm_layer(norm, filters, nn.BatchNorm2d), nn.ELU()]
-        channels, sides = filters, [math.ceil(side / stride) for side in sides]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * math.prod(sides), outputs))
+    for layer in convolutions:
+        layers += [layer, _norm_layer(norm, layer.out_channels, nn.BatchNorm2d), nn.ELU()]
+    features = 2 * width * math.prod(side + 2 * padding - 2 for side in sides)
+    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(features, outputs))
 
 
 def _norm_layer(norm: str | None, channels: int, batch_norm: type[nn.Module]) -> nn.Module:

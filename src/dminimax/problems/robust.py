@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import conv2d, cross_entropy
 
 from dminimax.errors import check_count, check_number
 from dminimax.problems.attack import Attack, AttackedClassifier
@@ -41,7 +41,23 @@ class Robust(AttackedClassifier):
 
     def loss(self, batch: Sequence[Tensor]) -> Tensor:
         inputs, labels, *_ = batch
-        return cross_entropy(self.x(inputs + self.y), labels) - self._eta * self.y.square().sum()
+        logits = _perturbed_logits(self.x, inputs, self.y)
+        return cross_entropy(logits, labels) - self._eta * self.y.square().sum()
+
+
+def _perturbed_logits(model: nn.Module, inputs: Tensor, perturbation: Tensor) -> Tensor:
+    """model(inputs + perturbation).
+
+    A convolution is linear, so the cnn can convolve the perturbation once and spare each sample's
+    input gradient, which would be a quarter of the step.
+    """
+    if not isinstance(model, nn.Sequential) or not isinstance(model[0], nn.Conv2d):
+        return model(inputs + perturbation)
+    first, *rest = model
+    hidden = first(inputs) + conv2d(perturbation, first.weight, None, first.stride, first.padding)
+    for layer in rest:
+        hidden = layer(hidden)
+    return hidden
 
 
 class Adversarial(AttackedClassifier):

@@ -1,0 +1,157 @@
+"""WGAN-GP (Gulrajani et al., arXiv 1704.00028)."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dminimax.errors import DminimaxError, OptionError, check_choice, check_count, check_number
+from dminimax.problem import Problem
+from dminimax.problems.gan_classifiers import load_classifier, train_classifier
+from dminimax.problems.gan_scores import ClassifierScorer, InceptionScorer, Scorer
+from dminimax.randomness import generator
+
+_GRID_SAMPLES = 64
+_CHUNK = 100
+
+
+class GAN(Problem):
+    """x generates images and y is their critic, under a gradient penalty of weight `penalty`.
+
+    `scores` compares `score_samples` generated images with the test set, through Inception or
+    through a classifier: the one that `classifier` names, or else one trained in `prepare`.
+    """
+
+    def __init__(
+        self,
+        *,
+        shape: Sequence[int],
+        class_counts: Sequence[int] | Tensor,
+        bounded: bool = True,
+        width: int = 64,
+        latents: int = 50,
+        penalty: float = 10.0,
+        critic_norm: str = "none",
+        scores: str = "classifier",
+        score_samples: int = 2000,
+        classifier: str | None = None,
+        classifier_weights: str | None = None,
+    ) -> None:
+        super().__init__()
+        if len(shape) != 3 or not bounded:
+            raise DminimaxError(
+                "the gan problem needs images (channels, height, width) with values in [0, 1]; "
+                f"these inputs have shape {tuple(shape)}{'' if bounded else ' and other values'}"
+            )
+        check_count("width", width, at_least=4, at_most=4096)
+        check_count("latents", latents, at_most=4096)
+        check_number("penalty", penalty, at_least=0)
+        check_choice("critic_norm", critic_norm, ["none", "instance"])
+        check_choice("scores", scores, ["classifier", "inception", "none"])
+        check_count("score_samples", score_samples, at_least=10, at_most=1_000_000)
+        if classifier is not None and scores != "classifier":
+            raise OptionError(f"classifier needs scores=classifier, not {scores}")
+        if classifier_weights is not None and classifier is None:
+            raise OptionError("classifier_weights needs a classifier to load them into")
+        self.x = _generator_network(shape, width, latents)
+        self.y = _critic_network(shape, width, critic_norm)
+        self._shape, self._class_counts = tuple(shape), torch.as_tensor(class_counts)
+        self._latents, self._penalty = latents, penalty
+        self._scores, self._score_samples = scores, score_samples
+        self._classifier, self._classifier_weights = classifier, classifier_weights
+        self._scorer: Scorer | None = None
+
+    def loss(self, batch: Sequence[Tensor], players: str = "xy") -> tuple[Tensor, Tensor]:
+        """The generator's loss and the critic's. One that `players` leaves out is zero."""
+        real = 2 * batch[0] - 1
+        with torch.set_grad_enabled(torch.is_grad_enabled() and "x" in players):
+            fake = self.x(torch.randn(len(real), self._latents, device=real.device))
+        x_loss = -self.y(fake).mean() if "x" in players else real.new_zeros(())
+        y_loss = self._critic_loss(real, fake.detach()) if "y" in players else real.new_zeros(())
+        return x_loss, y_loss
+
+    def _critic_loss(self, real: Tensor, fake: Tensor) -> Tensor:
+        real_verdicts, fake_verdicts = self.y(torch.cat([real, fake])).chunk(2)
+        between = torch.lerp(real, fake, torch.rand_like(real[:, :1, :1, :1])).requires_grad_()
+        with torch.enable_grad():
+            (slopes,) = torch.autograd.grad(self.y(between).sum(), between, create_graph=True)
+        excess = slopes.flatten(1).norm(dim=1) - 1
+        return fake_verdicts.mean() - real_verdicts.mean() + self._penalty * excess.square().mean()
+
+    def prepare(
+        self, batches: Iterable[Sequence[Tensor]], *, total: Callable[[Tensor], Tensor]
+    ) -> None:
+        """Load or train the network that scores the samples."""
+        device = self.x[1].weight.device
+        if self._scores == "inception":
+            self._scorer = InceptionScorer(self._shape, device)
+        elif self._classifier is not None:
+            classes = len(self._class_counts)
+            named = load_classifier(
+                self._classifier, self._classifier_weights, self._shape, classes
+            )
+            self._scorer = ClassifierScorer(named, self._shape, device)
+        elif self._scores == "classifier":
+            trained = train_classifier(batches, self._shape, self._class_counts, total)
+            self._scorer = ClassifierScorer(trained, self._shape, device)
+
+    def tally(self, batches: Iterable[Sequence[Tensor]]) -> dict[str, Tensor]:
+        if self._scores == "none":
+            return {}
+        if self._scorer is None:
+            raise DminimaxError("call the GAN's prepare() before evaluating it")
+        return self._scorer.tally(batch[0] for batch in batches)
+
+    def summarize(self, sums: Mapping[str, Tensor]) -> dict[str, float]:
+        if self._scorer is None:
+            return {}
+        return self._scorer.compare(sums, self._generate(self._score_samples))
+
+    def samples(self) -> Tensor:
+        return torch.cat(list(self._generate(_GRID_SAMPLES)))
+
+    @torch.no_grad()
+    def _generate(self, count: int) -> Iterable[Tensor]:
+        """Images in [0, 1], in chunks, from the same latents at every call and in every run."""
+        rng = generator("gan latents")
+        for start in range(0, count, _CHUNK):
+            size = (min(_CHUNK, count - start), self._latents)
+            latents = torch.randn(size, generator=rng, dtype=torch.float32)
+            yield (self.x(latents.to(self.x[1].weight)) + 1) / 2
+
+
+def _kernels(shape: Sequence[int]) -> list[tuple[int, int]]:
+    """From the image inwards: three that halve each side, then one that covers what is left."""
+    height, width = shape[1:]
+    kernels = []
+    for _ in range(3):
+        kernels.append((4 - height % 2, 4 - width % 2))
+        height, width = math.ceil(height / 2), math.ceil(width / 2)
+    return [*kernels, (height, width)]
+
+
+def _generator_network(shape: Sequence[int], width: int, latents: int) -> nn.Sequential:
+    *doubling, first = _kernels(shape)
+    channels = [width, width // 2, width // 4, shape[0]]
+    layers = [nn.Unflatten(1, (latents, 1, 1)), nn.ConvTranspose2d(latents, width, first)]
+    for before, after, kernel in zip(channels, channels[1:], doubling[::-1], strict=False):
+        # Batch norm's statistics, averaged over nodes, would not be the averaged generator's.
+        layers += [
+            nn.GroupNorm(1, before),
+            nn.ReLU(),
+            nn.ConvTranspose2d(before, after, kernel, 2, 1),
+        ]
+    return nn.Sequential(*layers, nn.Tanh())
+
+
+def _critic_network(shape: Sequence[int], width: int, norm: str) -> nn.Sequential:
+    *halving, last = _kernels(shape)
+    if norm == "instance" and last == (1, 1):
+        raise OptionError("critic_norm cannot be instance for images of 8×8 pixels or fewer")
+    channels = [shape[0], width // 4, width // 2, width]
+    layers: list[nn.Module] = []
+    for before, after, kernel in zip(channels, channels[1:], halving, strict=False):
+        normalize = nn.InstanceNorm2d(after, affine=True) if norm == "instance" else nn.Identity()
+        layers += [nn.Conv2d(before, after, kernel, 2, 1), normalize, nn.LeakyReLU(0.2)]
+    return nn.Sequential(*layers, nn.Conv2d(width, 1, last), nn.Flatten(0))

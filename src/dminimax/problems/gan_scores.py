@@ -1,0 +1,156 @@
+"""Fréchet distance and inception-style score. The real images enter only through sums."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from dminimax.errors import OptionError
+
+MAX_FEATURES = 8192
+
+Moments = Mapping[str, Tensor]
+
+
+class Scorer:
+    """Compares images in a network's features. No module, so that it stays out of the GAN's state."""
+
+    names: tuple[str, str]
+    dimension: int
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Features and logits of images in [0, 1]."""
+        raise NotImplementedError
+
+    def distance(self, real: Moments, fake: Moments) -> float:
+        raise NotImplementedError
+
+    def score(self, logits: Tensor) -> float:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def tally(self, batches: Iterable[Tensor]) -> dict[str, Tensor]:
+        return self._moments(self.embed(images)[0] for images in batches)
+
+    @torch.no_grad()
+    def compare(self, real: Moments, fakes: Iterable[Tensor]) -> dict[str, float]:
+        features, logits = zip(*map(self.embed, fakes), strict=True)
+        real, fake = {name: value.cpu() for name, value in real.items()}, self._moments(features)
+        distance_name, score_name = self.names
+        metrics = {score_name: self.score(torch.cat(logits).double().cpu())}
+        if real["count"] >= 2:
+            diverged = not fake["sum"].isfinite().all()
+            metrics[distance_name] = math.nan if diverged else self.distance(real, fake)
+        return metrics
+
+    def _moments(self, batches: Iterable[Tensor]) -> dict[str, Tensor]:
+        count = torch.zeros((), dtype=torch.float64)
+        first = count.new_zeros(self.dimension)
+        second = count.new_zeros(self.dimension, self.dimension)
+        for features in batches:
+            rows = features.double().cpu()
+            count += len(rows)
+            first += rows.sum(0)
+            second.addmm_(rows.T, rows)
+        return {"count": count, "sum": first, "products": second}
+
+
+class ClassifierScorer(Scorer):
+    """Takes as features what the classifier's last linear layer reads."""
+
+    names = ("classifier_frechet_distance", "classifier_score")
+
+    def __init__(self, classifier: nn.Module, shape: Sequence[int], device: torch.device) -> None:
+        heads = [layer for layer in classifier.modules() if isinstance(layer, nn.Linear)]
+        if not heads or heads[-1].in_features > MAX_FEATURES:
+            raise OptionError(
+                f"classifier must end in an nn.Linear with at most {MAX_FEATURES:,} inputs"
+            )
+        self._classifier = classifier.to(device, torch.get_default_dtype()).eval()
+        self._head, self.dimension = heads[-1], heads[-1].in_features
+        try:
+            self.tally([torch.zeros(2, *shape, device=device)])
+        except (RuntimeError, IndexError) as error:
+            raise OptionError(
+                f"classifier cannot score images of shape {tuple(shape)}: {error}"
+            ) from error
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features: list[Tensor] = []
+        with self._head.register_forward_pre_hook(lambda _, inputs: features.extend(inputs)):
+            logits = self._classifier(images)
+        return features[-1], logits
+
+    def distance(self, real: Moments, fake: Moments) -> float:
+        (real_mean, real_covariance), (fake_mean, fake_covariance) = map(_gaussian, (real, fake))
+        # tr √(AB) from the symmetric √A B √A, which stays real when a covariance is singular.
+        variances, axes = torch.linalg.eigh(real_covariance)
+        root = axes * variances.clamp(min=0).sqrt()
+        overlap = torch.linalg.eigvalsh(root.T @ fake_covariance @ root).clamp(min=0).sqrt().sum()
+        spread = real_covariance.trace() + fake_covariance.trace() - 2 * overlap
+        return float((real_mean - fake_mean).square().sum() + spread)
+
+    def score(self, logits: Tensor) -> float:
+        beliefs = logits.softmax(1)
+        entropy = torch.special.entr
+        return float((entropy(beliefs.mean(0)).sum() - entropy(beliefs).sum(1).mean()).exp())
+
+
+def _gaussian(moments: Moments) -> tuple[Tensor, Tensor]:
+    count = moments["count"]
+    mean = moments["sum"] / count
+    return mean, (moments["products"] - count * mean.outer(mean)) / (count - 1)
+
+
+class InceptionScorer(Scorer):
+    """torchmetrics' FID and inception score, sharing one pass through its Inception network."""
+
+    names = ("fid", "inception_score")
+    dimension = 2048
+
+    def __init__(self, shape: Sequence[int], device: torch.device) -> None:
+        if shape[0] not in (1, 3):
+            raise OptionError(f"scores=inception needs 1 or 3 colour channels, not {shape[0]}")
+        try:
+            from torchmetrics.image.fid import FrechetInceptionDistance
+
+            self._fid = FrechetInceptionDistance(sync_on_compute=False, compute_with_cache=False)
+        except ImportError as error:
+            raise OptionError(
+                "scores=inception needs the extra: pip install 'dminimax[inception]'"
+            ) from error
+        except (OSError, RuntimeError) as error:
+            raise OptionError(
+                f"scores=inception could not get Inception's weights ({error}). Copy "
+                f"torch-fidelity's weights-inception-2015-12-05-6726825d.pth into "
+                f"{torch.hub.get_dir()}/checkpoints, or use scores=classifier"
+            ) from error
+        self._inception = self._fid.inception.to(device)
+
+    def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        features = self._inception((255 * images).round().byte().expand(-1, 3, -1, -1))
+        # By convention the inception score leaves out the last layer's bias.
+        return features, features @ self._inception.fc.weight.T
+
+    def distance(self, real: Moments, fake: Moments) -> float:
+        for side, moments in (("real", real), ("fake", fake)):
+            setattr(self._fid, f"{side}_features_num_samples", moments["count"])
+            setattr(self._fid, f"{side}_features_sum", moments["sum"])
+            setattr(self._fid, f"{side}_features_cov_sum", moments["products"])
+        self._fid.orig_dtype = torch.float64
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*was called before the ``update``")
+            return float(self._fid.compute())
+
+    def score(self, logits: Tensor) -> float:
+        from torchmetrics.image.inception import InceptionScore
+
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*will save all extracted features")
+            metric = InceptionScore(nn.Identity(), sync_on_compute=False)
+        metric.update(logits)
+        with torch.random.fork_rng(devices=[]):  # it shuffles the samples into ten splits
+            torch.default_generator.manual_seed(0)
+            return float(metric.compute()[0])
