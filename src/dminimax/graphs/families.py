@@ -91,7 +91,7 @@ def random(n: int | None = None, *, p: float | None = None, seed: int = 0) -> Gr
             raise OptionError(f"p must be at most 1, not {p}")
     if not _is_size(n):
         return _unsized(random, p=p, seed=seed)
-    enough = 2 * math.log(max(n, 2)) / n
+    enough = 2 * math.log(n) / n
     for draw in range(_RANDOM_GRAPH_DRAWS):
         first, second = _random_pairs(n, p or enough, seed, draw)
         if not components(n, first, second).any():

@@ -69,11 +69,7 @@ def networkx(
 def _networkx_generator(name: str) -> Any:
     from networkx import generators
 
-    functions = {
-        key: value
-        for key, value in vars(generators).items()
-        if callable(value)
-    }
+    functions = {key: value for key, value in vars(generators).items() if callable(value)}
     if not isinstance(name, str) or name not in functions:
         close = difflib.get_close_matches(str(name), functions) or ["petersen_graph"]
         raise OptionError(

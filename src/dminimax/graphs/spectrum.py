@@ -6,7 +6,8 @@ import numpy as np
 
 from dminimax.graphs.links import Links, dense_matrix, totals
 
-_DENSE_OPERATIONS = 4e9  # about a second's work, as is each tenth of the next
+# Each method's budget is a few seconds.
+_DENSE_OPERATIONS = 4e9
 _LANCZOS_LINK_VISITS = 5e8
 _MOST_LANCZOS_STEPS, _STEPS_BETWEEN_CHECKS = 1_500, 25
 

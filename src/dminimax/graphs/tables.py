@@ -8,15 +8,16 @@ from pathlib import Path
 
 from dminimax.errors import DminimaxError
 
-_MAX_FILE_BYTES = 64 * 2**20
+_MAX_FILE_BYTES = 32 * 2**20
 _SEPARATORS = ";\t|, "  # the first that the table has; commas may then be decimal
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
+_RECEIVER_HEADINGS = {"receiver", "target", "destination", "dst", "to"}
 
 _Row = tuple[int, list[str]]  # the line's number and its cells
 
 
 def read_matrix(path: Path) -> list[list[float]]:
-    rows = _read_rows(path)
+    _, rows = _read_table(_read_text(path))
     first_line, first = rows[0]
     for line, cells in rows:
         if len(cells) != len(first):
@@ -28,18 +29,24 @@ def read_matrix(path: Path) -> list[list[float]]:
 
 
 def read_edges(path: Path) -> list[list[float]]:
+    """[sender, receiver] pairs; a header such as "target,source" turns the columns round."""
     # networkx's write_edgelist ends each line with the edge's attributes.
-    rows = [(line, cells[:2] if cells[2:] == ["{}"] else cells) for line, cells in _read_rows(path)]
+    header, rows = _read_table(_read_text(path).replace(" {}", ""))
+    pairs = []
     for line, cells in rows:
-        if len(cells) != 2:
-            hint = "; weights go in a file for graph=matrix" if len(cells) > 2 else ""
-            raise DminimaxError(f"line {line} should have two node ids, not {len(cells)}{hint}")
-    return [_parse(row, _node_id, "a node id: 0, 1, 2, … in plain digits") for row in rows]
+        ids = _pieces(cells[0]) if len(cells) == 1 else cells
+        if len(ids) != 2:
+            hint = "; weights go in a file for graph=matrix" if len(ids) > 2 else ""
+            raise DminimaxError(f"line {line} should have two node ids, not {len(ids)}{hint}")
+        pairs.append(_parse((line, ids), _node_id, "a node id: 0, 1, 2, … in plain digits"))
+    if len(header) == 2 and header[0].lower() in _RECEIVER_HEADINGS:
+        return [pair[::-1] for pair in pairs]
+    return pairs
 
 
-def _read_rows(path: Path) -> list[_Row]:
-    """The table, without comments, empty rows, empty margins or the words above it."""
-    lines = [line.partition("#")[0].strip(" ") for line in _read_text(path).splitlines()]
+def _read_table(text: str) -> tuple[list[str], list[_Row]]:
+    """The words just above the numbers, and the numbers without comments or empty margins."""
+    lines = [line.partition("#")[0].strip(" ") for line in text.splitlines()]
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
     separator = next((mark for mark in _SEPARATORS if mark in last), ",")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -47,8 +54,19 @@ def _read_rows(path: Path) -> list[_Row]:
         rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise DminimaxError(f"line {reader.line_num} cannot be read: {error}") from None
-    table = itertools.dropwhile(lambda row: not any(map(_is_number, row[1])), rows)
-    rows = [(line, cells) for line, cells in table if any(cells)]
+    rows = [(line, cells) for line, cells in rows if any(cells)]
+    titles = list(itertools.takewhile(lambda row: _is_title(row[1]), rows))
+    header = [cell for _, cells in titles[-1:] for cell in cells if cell]
+    return header, _without_margins(rows[len(titles) :])
+
+
+def _is_title(cells: list[str]) -> bool:
+    """Words with no number in front. Anything else is data, and is read or refused."""
+    has_words = any(map(str.isalpha, "".join(cells)))
+    return has_words and not any(_is_number(_pieces(cell)[0]) for cell in cells)
+
+
+def _without_margins(rows: list[_Row]) -> list[_Row]:
     if not rows:
         raise DminimaxError("the file has no rows of numbers")
     for _, cells in rows:
@@ -56,6 +74,11 @@ def _read_rows(path: Path) -> list[_Row]:
             cells.pop()
     margin = min(next(place for place, cell in enumerate(cells) if cell) for _, cells in rows)
     return [(line, cells[margin:]) for line, cells in rows]
+
+
+def _pieces(cell: str) -> list[str]:
+    """The cell split again, for a line that was typed with a separator of its own."""
+    return re.split(r"[;|,\s]+", cell)
 
 
 def _read_text(path: Path) -> str:
