@@ -44,7 +44,8 @@ def draw_metric(comparison: Comparison, panels: str | None, metric: str, x: str)
 def draw_running_mean(comparison: Comparison, panels: str | None) -> Figure:
     """Theorem 2 bounds this by a power of K, which is a straight line here."""
     metric = "grad_phi_running_mean"
-    figure = _draw_bands(comparison, panels, metrics.title(metric), "step", {metric: "-"}, True)
+    title = metrics.title(metric)
+    figure = _draw_bands(comparison, panels, title, "step", {metric: "-"}, log_x=True)
     for axes in figure.axes:
         axes.set_xlabel("Steps K")
     return figure
@@ -52,7 +53,8 @@ def draw_running_mean(comparison: Comparison, panels: str | None) -> Figure:
 
 def draw_stepsizes(comparison: Comparison, panels: str | None) -> Figure:
     dashes = {"stepsize_x": "-", "stepsize_y": "--"}
-    return _draw_bands(comparison, panels, "Stepsizes of x (solid) and y", "step", dashes, True)
+    title = "Stepsizes of x (solid) and y (dashed)"
+    return _draw_bands(comparison, panels, title, "step", dashes, log_x=True)
 
 
 def draw_trajectories(comparison: Comparison, panels: str | None) -> Figure:
@@ -82,6 +84,7 @@ def _draw_bands(
     title: str,
     x: str,
     dashes: Mapping[str, str],
+    *,
     log_x: bool = False,
 ) -> Figure:
     layers = [_lines(comparison, panels, x, metric) for metric in dashes]
@@ -141,7 +144,9 @@ def _framed(layers: list[dict[str, list[_Line]]]) -> list[np.ndarray]:
     finished = [points for points, done in pairs if done]
     if not finished:
         return [points for points, _ in pairs]
-    return finished + [points[:1] for points, done in pairs if not done and points[0, 2]]
+    reach = 10 * max(np.abs(points[:, 2]).max() for points in finished)
+    near = [points[np.abs(points[:, 2]) <= reach] for points, done in pairs if not done]
+    return finished + [points for points in near if len(points)]
 
 
 def _legend(lines: dict[str, list[_Line]]) -> dict[str, dict[str, Any]]:

@@ -25,8 +25,8 @@ RESULTS = {
     "loss": "Loss",
 }
 INCONSISTENCY = {
-    "zeta_v_sq": "Stepsize inconsistency in x, ζᵥ²",
-    "zeta_u_sq": "Stepsize inconsistency in y, ζᵤ²",
+    "zeta_v_sq": "Stepsize inconsistency ζ² of x",
+    "zeta_u_sq": "Stepsize inconsistency ζ² of y",
 }
 NETWORK = {
     "consensus_x": "Consensus error in x",

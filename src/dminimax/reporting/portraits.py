@@ -1,7 +1,6 @@
 """Pictures of a single run: its graph, its data, its nodes' stepsizes and its samples."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -101,5 +100,5 @@ def samples_png(path: Path) -> bytes:
         raise DminimaxError(f"{path} cannot be read as a PNG: {error}") from error
 
 
-def _damaged(run: Run, name: str, part: str, error: Any) -> DminimaxError:
+def _damaged(run: Run, name: str, part: str, error: Exception) -> DminimaxError:
     return DminimaxError(f"{run.folder / name} is damaged: {part} cannot be read ({error})")

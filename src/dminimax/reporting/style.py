@@ -19,11 +19,12 @@ from matplotlib.lines import Line2D
 from PIL import Image
 
 INK, MUTED, BLUE = "#1e293b", "#64748b", "#2563b0"
-DPI = 150
+_DPI = 150
 _PALETTE = (BLUE, "#e0662b", "#1a9a77", "#b5479b", "#d4a017", "#4db3e0", "#8a5a3c", MUTED)
 _MOST_LEGEND_ENTRIES = 36
 _MOST_PANELS_IN_A_ROW = 4
-_RUNAWAY = 1000  # a curve this many times larger than the typical one may leave the frame
+# A curve has run away, and may leave the frame, if it is both huge and far above the typical one.
+_RUNAWAY_SIZE, _RUNAWAY_RATIO = 1e6, 1e3
 _THEME: dict[Any, Any] = {
     "axes.axisbelow": True,
     "axes.edgecolor": "#cbd5e1",
@@ -94,7 +95,7 @@ def canvas(
     grid = list(figure.subplots(rows, columns, sharex=share_x, sharey=True, squeeze=False).flat)
     for axes, name in zip(grid, panels, strict=False):
         axes.set_title(plain(name, 36))
-        axes.locator_params(nbins=5)
+        axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
     for axes in grid[len(panels) :]:
         axes.remove()
     return figure, grid[: len(panels)]
@@ -106,12 +107,16 @@ def add_legend(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None
         return
     names = [textwrap.fill(plain(name, 110), 56) for name in entries]
     width, height = figure.get_size_inches()
-    widest = 0.55 + 0.066 * max(map(len, names))
-    rows = math.ceil(len(names) / max(1, int(width / widest)))
+    inches = [0.5 + 0.066 * len(name) for name in names]
+    rows = next((rows for rows in range(1, len(names)) if _width(inches, rows) < width), len(names))
     figure.set_size_inches(width, height + 0.19 * (rows + "".join(names).count("\n")))
     handles = [Line2D([], [], **look) for look in entries.values()]
     columns = math.ceil(len(names) / rows)
     figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1.3)
+
+
+def _width(entries: list[float], rows: int) -> float:
+    return sum(max(entries[first : first + rows]) for first in range(0, len(entries), rows))
 
 
 def spans_decades(values: np.ndarray, decades: float) -> bool:
@@ -121,6 +126,7 @@ def spans_decades(values: np.ndarray, decades: float) -> bool:
 
 def fit_vertical(axes: Axes, curves: Sequence[np.ndarray], *, squared: bool) -> None:
     """Choose the scale and the frame. A `squared` norm takes a logarithmic scale sooner."""
+    curves = _without_runaways(curves)
     values = np.concatenate(curves)
     if not spans_decades(values, 0.5 if squared else 3):
         axes.set_ylim(frame(curves))
@@ -139,17 +145,21 @@ def fit_vertical(axes: Axes, curves: Sequence[np.ndarray], *, squared: bool) -> 
 
 def frame(curves: Sequence[np.ndarray]) -> tuple[float, float]:
     """Linear limits that hold every curve but those which ran away."""
-    sizes = [np.abs(curve).max() for curve in curves]
-    largest = _RUNAWAY * statistics.median_low(sizes) or math.inf
-    values = np.concatenate([c for c, size in zip(curves, sizes, strict=True) if size <= largest])
+    values = np.concatenate(_without_runaways(curves))
     low, high = values.min(), values.max()
     margin = max(0.06 * (high - low), 1e-6 * abs(high)) or 1
     return low - margin, high + margin
 
 
+def _without_runaways(curves: Sequence[np.ndarray]) -> list[np.ndarray]:
+    sizes = [np.abs(curve).max() for curve in curves]
+    largest = max(_RUNAWAY_SIZE, _RUNAWAY_RATIO * statistics.median_low(sizes))
+    return [curve for curve, size in zip(curves, sizes, strict=True) if size <= largest]
+
+
 def figure_png(figure: Figure) -> bytes:
-    """A palette of 256 colours looks the same, at about a third of the size."""
-    figure.set_dpi(DPI)
+    """A palette of 256 colours looks the same in a much smaller file."""
+    figure.set_dpi(_DPI)
     pixels, size = FigureCanvasAgg(figure).print_to_buffer()
     image = Image.frombytes("RGBA", size, pixels).convert("RGB")
     return image_png(image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
