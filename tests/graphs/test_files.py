@@ -63,6 +63,7 @@ def test_an_edge_list_as_people_save_it(saved, text):
         (files.edges, "0,1\n1,2,0.5\n", "line 2 should have two node ids"),
         (files.edges, "0;1\n1;1.000\n", "line 2 has '1.000'"),
         (files.edges, "0,1\nb,c\n", "line 2 has 'b'"),
+        (files.edges, "#REF!,#N/A\n0,1\n", "line 1 has '#REF!'"),
         (files.edges, "0 1\n2 3\n", "disconnected"),
     ],
 )

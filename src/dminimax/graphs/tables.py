@@ -5,15 +5,18 @@ import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from dminimax.errors import DminimaxError
 
 _MAX_FILE_BYTES = 32 * 2**20
 _SEPARATORS = ";\t|, "  # the first that the table has; commas may then be decimal
+_COMMENT = re.compile(r"(?!#[A-Z/0]+[!?]|#N/A)#.*")  # #REF! is a spreadsheet's error, to be refused
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([.,]\d{3})+")
 _RECEIVER_HEADINGS = {"receiver", "target", "destination", "dst", "to"}
 
 _Row = tuple[int, list[str]]  # the line's number and its cells
+_Value = TypeVar("_Value")
 
 
 def read_matrix(path: Path) -> list[list[float]]:
@@ -28,7 +31,7 @@ def read_matrix(path: Path) -> list[list[float]]:
     return [_parse(row, _number, expected) for row in rows]
 
 
-def read_edges(path: Path) -> list[list[float]]:
+def read_edges(path: Path) -> list[list[int]]:
     """[sender, receiver] pairs; a header such as "target,source" turns the columns round."""
     # networkx's write_edgelist ends each line with the edge's attributes.
     header, rows = _read_table(_read_text(path).replace(" {}", ""))
@@ -46,7 +49,7 @@ def read_edges(path: Path) -> list[list[float]]:
 
 def _read_table(text: str) -> tuple[list[str], list[_Row]]:
     """The words just above the numbers, and the numbers without comments or empty margins."""
-    lines = [line.partition("#")[0].strip(" ") for line in text.splitlines()]
+    lines = [_COMMENT.sub("", line).strip(" ") for line in text.splitlines()]
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
     separator = next((mark for mark in _SEPARATORS if mark in last), ",")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -63,7 +66,7 @@ def _read_table(text: str) -> tuple[list[str], list[_Row]]:
 def _is_title(cells: list[str]) -> bool:
     """Words with no number in front. Anything else is data, and is read or refused."""
     has_words = any(map(str.isalpha, "".join(cells)))
-    return has_words and not any(_is_number(_pieces(cell)[0]) for cell in cells)
+    return has_words and not any(_is_number(_pieces(c)[0]) or c.startswith("#") for c in cells)
 
 
 def _without_margins(rows: list[_Row]) -> list[_Row]:
@@ -94,7 +97,7 @@ def _read_text(path: Path) -> str:
     return content.decode("utf-8-sig", errors="replace")
 
 
-def _parse(row: _Row, parse_cell: Callable[[str], float], expected: str) -> list[float]:
+def _parse(row: _Row, parse_cell: Callable[[str], _Value], expected: str) -> list[_Value]:
     line, cells = row
     values = []
     for cell in cells:
@@ -121,8 +124,8 @@ def _is_number(cell: str) -> bool:
     return True
 
 
-def _node_id(cell: str) -> float:
+def _node_id(cell: str) -> int:
     node = _number(cell)
     if _GROUPED_DIGITS.fullmatch(cell) or node < 0 or not node.is_integer():
         raise ValueError(cell)  # 1.000 could be one or a thousand
-    return node
+    return int(node)
