@@ -15,7 +15,7 @@ Moments = Mapping[str, Tensor]
 
 
 class Scorer:
-    """Compares images in a network's features. No module, so that it stays out of the GAN's state."""
+    """Compares images by a network's features. Being no module, it is not in the GAN's state."""
 
     names: tuple[str, str]
     dimension: int
