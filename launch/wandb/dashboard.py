@@ -55,12 +55,13 @@ def dashboard(entity: str, project: str) -> workspaces.Workspace:
             curve("inception_score", "classifier_score"),
         ],
     }
+    by_step = workspaces.SectionPanelSettings(x_axis="step")
     return workspaces.Workspace(
         entity=entity,
         project=project,
         name="dminimax",
         sections=[
-            workspaces.Section(name=name, panels=shown, is_open=True)
+            workspaces.Section(name=name, panels=shown, is_open=True, panel_settings=by_step)
             for name, shown in sections.items()
         ],
         settings=workspaces.WorkspaceSettings(x_axis="step"),

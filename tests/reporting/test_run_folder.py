@@ -30,7 +30,7 @@ def test_a_line_torn_by_a_kill_is_dropped(write_run):
         ("run.json", "[]", "run.json is damaged"),
         ("summary.json", '{"loss": ', "summary.json is damaged"),
         ("metrics.jsonl", '{"step": 1}\noops\n{"step": 3}\n', "line 2, is damaged"),
-        ("metrics.jsonl", '{"loss": 1}\n', "has no step"),
+        ("metrics.jsonl", '{"loss": 1}\n', "step is missing"),
         ("config.yaml", "", "keys and values"),
         ("config.yaml", "a: &a [*a]", "over 1,000 values"),
         pytest.param("config.yaml", NESTED_ALIASES, "over 1,000 values", id="aliases"),

@@ -145,8 +145,7 @@ def _framed(layers: list[dict[str, list[_Line]]]) -> list[np.ndarray]:
     if not finished:
         return [points for points, _ in pairs]
     reach = 10 * max(np.abs(points[:, 2]).max() for points in finished)
-    near = [points[np.abs(points[:, 2]) <= reach] for points, done in pairs if not done]
-    return finished + [points for points in near if len(points)]
+    return [points if np.abs(points[:, 2]).max() <= reach else points[:1] for points, _ in pairs]
 
 
 def _legend(lines: dict[str, list[_Line]]) -> dict[str, dict[str, Any]]:

@@ -1,5 +1,6 @@
 """What each metric is called, and its numbers over a group's seeds."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,10 +90,10 @@ def metric_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
 def curve(run: Run, x: str, y: str) -> np.ndarray:
     """Rows of (step, x, y), wherever the run logged both as numbers."""
     rows = {row["step"]: row for row in run.metrics if row.get(y) is not None}
-    for step, row in rows.items():
-        if not is_number(row[y]):
+    for (step, row), name in itertools.product(rows.items(), (x, y)):
+        if row.get(name) is not None and not is_number(row[name]):
             raise DminimaxError(
-                f"{run.folder / 'metrics.jsonl'} is damaged: {y} at step {step} is not a number"
+                f"{run.folder / 'metrics.jsonl'} is damaged: {name} at step {step} is not a number"
             )
     steps = sorted(rows)
     points = [[number(rows[step].get(name)) for name in ("step", x, y)] for step in steps]

@@ -149,5 +149,5 @@ def _read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
 def _parse_row(line: str, where: str) -> dict[str, Any]:
     row = _parse_mapping(line, json.loads, where)
     if not isinstance(row.get("step"), int):
-        raise DminimaxError(f"{where} is damaged: it has no step")
+        raise DminimaxError(f"{where} is damaged: its step is missing or not an integer")
     return row

@@ -176,7 +176,7 @@ def _identity(
 
 def _node_curves(per_node: Mapping[str, list[float]]) -> dict[str, float]:
     """Curves for a few evenly spaced nodes, and the envelope of all of them."""
-    curves = {}
+    curves: dict[str, float] = {}
     for name, values in per_node.items():
         if isinstance(values, list) and values:
             count = min(len(values), _MOST_NODE_CURVES)
