@@ -137,12 +137,18 @@ def _generator_network(shape: Sequence[int], width: int, latents: int) -> nn.Seq
     layers = [nn.Unflatten(1, (latents, 1, 1)), nn.ConvTranspose2d(latents, width, first)]
     for before, after, kernel in zip(channels, channels[1:], doubling[::-1], strict=False):
         # Batch norm's statistics, averaged over nodes, would not be the averaged generator's.
-        layers += [
-            nn.GroupNorm(1, before),
-            nn.ReLU(),
-            nn.ConvTranspose2d(before, after, kernel, 2, 1),
-        ]
+        layers += [nn.GroupNorm(1, before), nn.ReLU(), _upsampler(before, after, kernel)]
+    layers[-1].get_parameter("weight").data *= 0.3  # start clear of the tanh's flat ends
     return nn.Sequential(*layers, nn.Tanh())
+
+
+def _upsampler(before: int, after: int, kernel: tuple[int, int]) -> nn.ConvTranspose2d:
+    """Starts as bilinear interpolation: random taps draw a checkerboard that is slow to unlearn."""
+    layer = nn.ConvTranspose2d(before, after, kernel, 2, 1)
+    rows, columns = (1 - (torch.arange(size) - (size - 1) / 2).abs() / 2 for size in kernel)
+    mixture = torch.randn(before, after, 1, 1) / math.sqrt(before)
+    layer.load_state_dict({"weight": mixture * rows.outer(columns), "bias": torch.zeros(after)})
+    return layer
 
 
 def _critic_network(shape: Sequence[int], width: int, norm: str) -> nn.Sequential:

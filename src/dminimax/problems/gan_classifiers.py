@@ -103,7 +103,8 @@ def _subsample(
 ) -> tuple[Tensor, Tensor]:
     """A random part, since the batches may come class by class and may not fit in memory."""
     rng = generator("scoring classifier")
-    images, labels = [], []
+    images: list[Tensor] = []
+    labels: list[Tensor] = []
     for batch in batches:
         kept = torch.rand(len(batch[1]), generator=rng) < fraction
         kept[0] |= not images  # even a tiny shard has something to draw from

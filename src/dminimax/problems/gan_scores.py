@@ -132,7 +132,7 @@ class InceptionScorer(Scorer):
     def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self._inception((255 * images).round().byte().expand(-1, 3, -1, -1))
         # By convention the inception score leaves out the last layer's bias.
-        return features, features @ self._inception.fc.weight.T
+        return features, features @ self._inception.get_parameter("fc.weight").T
 
     def distance(self, real: Moments, fake: Moments) -> float:
         for side, moments in (("real", real), ("fake", fake)):

@@ -51,9 +51,9 @@ def _perturbed_logits(model: nn.Module, inputs: Tensor, perturbation: Tensor) ->
     A convolution is linear, so the cnn can convolve the perturbation once and spare each sample's
     input gradient, which would be a quarter of the step.
     """
-    if not isinstance(model, nn.Sequential) or not isinstance(model[0], nn.Conv2d):
+    first, *rest = model.children()
+    if not isinstance(model, nn.Sequential) or not isinstance(first, nn.Conv2d):
         return model(inputs + perturbation)
-    first, *rest = model
     hidden = first(inputs) + conv2d(perturbation, first.weight, None, first.stride, first.padding)
     for layer in rest:
         hidden = layer(hidden)
