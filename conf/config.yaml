@@ -1,1 +1,70 @@
+defaults:
+  - _self_
+  - data: digits
+  - partition: iid
+  - graph: ring
+  - method: dadast
+  - project_y: own
+  - problem: robust
+  - experiment: null
+  - override hydra/job_logging: none
 
+nodes: null             # the checkpoint's, the problem's or the graph's; else one a process, or 4
+procs: null             # torchrun's world size, else 1
+steps: 1000
+batch_size: 32          # per node
+seed: 0
+dtype: float32          # or float64
+autocast: false         # run the loss in bfloat16
+device: auto            # cpu, cuda, or auto: the local rank's GPU if there is one
+weighting: equal        # or samples: a node counts by the size of its shard
+batch_nodes: null       # one vmap over a process's nodes; null leaves it to the problem
+loader_workers: 2       # DataLoader processes for data that is streamed
+
+network:
+  wire: exact           # bfloat16 or int8
+  overlap: false
+  gossip_rounds: 1
+  local_steps: 1
+timeout: 300            # seconds before a silent neighbour ends the run
+
+out: null               # a dated folder under outputs/, or the sweep job's
+resume: never           # or auto
+log_every: 50
+eval_every: 250         # 0: only at the start and the end
+gradient_samples: 4096  # training samples, over all nodes, behind grad_norm_sq; 0: none
+checkpoint_every: 500   # 0: only at the end, or when stopped
+keep_checkpoints: 3
+objective: null         # the metric that a sweeper gets; test_accuracy, auc or grad_norm_sq
+report: null            # options of `dminimax report`, to run it at the end: {} or {panels: graph}
+dry_run: false
+
+# [lr_x, lr_y] by method or by stepsize rule, for those left open. Each problem has its own table.
+stepsizes: null
+
+wandb:
+  mode: disabled        # offline or online
+  project: dminimax
+  entity: null
+  group: null           # in a sweep, its folder
+  name: null
+  tags: []
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .              # so that ranks make no dated folders of their own
+  help:
+    template: |
+      usage: dminimax train [KEY=VALUE ...]          one run
+             dminimax train -m KEY=A,B [...]         a sweep
+             torchrun ... -m dminimax train [...]    one node per process, on any number of hosts
+
+      With no overrides: a robust CNN on digits, by D-AdaST, on a ring of 4 nodes.
+
+      Groups, as in graph=exponential. Their options go as in method.lr_x=0.1.
+      $APP_CONFIG_GROUPS
+      Common keys: nodes, procs, steps, batch_size, seed, device, out, resume=auto, wandb.mode.
+      Your own code: problem._target_=my_module.MyProblem data._target_=my_module.load
+
+      dry_run=true shows what a run would take, --cfg job every key, --hydra-help Hydra's flags.

@@ -1,0 +1,33 @@
+"""Min-max training over a network with no server."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dminimax import graphs, methods, sets
+    from dminimax.errors import DminimaxError
+    from dminimax.network import Network
+    from dminimax.optimizer import Minimax
+    from dminimax.problem import Problem
+
+__all__ = ["DminimaxError", "Minimax", "Network", "Problem", "graphs", "methods", "sets"]
+
+_HOMES = {
+    "DminimaxError": "errors",
+    "Minimax": "optimizer",
+    "Network": "network",
+    "Problem": "problem",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # On demand, so that `dminimax --help` does not wait for torch.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"dminimax.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"dminimax.{name}")
+    raise AttributeError(f"module 'dminimax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class DminimaxError(ValueError):
@@ -12,6 +12,14 @@ class DminimaxError(ValueError):
 
 class OptionError(DminimaxError):
     """One option is at fault. The message starts with its name, which the CLI qualifies."""
+
+
+class LostContact(DminimaxError):
+    """Another process stopped answering, so the process group is of no further use."""
+
+
+class Diverged(DminimaxError):
+    """Gradients or parameters are no longer finite. It is raised on every rank."""
 
 
 def check_number(
@@ -58,3 +66,13 @@ def suggest(typed: object, choices: Iterable[str]) -> str:
     close = difflib.get_close_matches(str(typed), choices, n=1)
     listing = f"choose from {', '.join(choices)}" if choices else "there are none to choose from"
     return f"did you mean {close[0]}? Otherwise {listing}" if close else listing
+
+
+def first_difference(
+    ours: Mapping[str, object], theirs: Mapping[str, object]
+) -> tuple[str, object, object] | None:
+    """The first key on which two descriptions differ, and its two values."""
+    for key in {**ours, **theirs}:
+        if ours.get(key) != theirs.get(key):
+            return key, ours.get(key, "none"), theirs.get(key, "none")
+    return None

@@ -1,6 +1,6 @@
 """The objective that a user writes for one node."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from torch import Tensor, nn
@@ -35,7 +35,10 @@ class Problem(nn.Module):
     """
 
     def loss(self, batch: Any) -> Tensor | tuple[Tensor, Tensor]:
-        """f_i on this batch, or (x_loss, y_loss): a loss for each player to minimise."""
+        """f_i on this batch, or (x_loss, y_loss): a loss for each player to minimise.
+
+        With a `players` parameter it is told whose gradient is wanted: "x", "y" or "xy".
+        """
         raise NotImplementedError
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
@@ -67,5 +70,12 @@ class Problem(nn.Module):
         """Images in [0, 1] to save as a grid at each evaluation."""
         return None
 
-    def forward(self, batch: Any) -> Tensor | tuple[Tensor, Tensor]:
-        return self.loss(batch)
+    def prepare(self, batches: Iterable[Any], *, total: Callable[[Tensor], Tensor]) -> None:
+        """Called once before training, on the instance that evaluates in each process.
+
+        `batches` is the training data that the process may read, and `total` adds a tensor up
+        over whatever other processes hold the rest.
+        """
+
+    def forward(self, batch: Any, **keywords: Any) -> Tensor | tuple[Tensor, Tensor]:
+        return self.loss(batch, **keywords)

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: run test lint
+
+# Overrides go in ARGS, as in: make run ARGS="graph=exponential method=auto"
+run: $(VENV)/.installed
+	$(VENV)/bin/dminimax train procs=4 $(ARGS)
+
+test: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+$(VENV)/bin/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -e .
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install -e ".[dev,inception,sweeps]"
+	touch $@ $(VENV)/.installed

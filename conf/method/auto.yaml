@@ -1,0 +1,2 @@
+# No stepsize to choose.
+_target_: dminimax.methods.auto

@@ -1,0 +1,2 @@
+# Local AdaGrad for each player.
+_target_: dminimax.methods.dadagrad

@@ -1,0 +1,2 @@
+# Local Adam for each player.
+_target_: dminimax.methods.dadam

@@ -1,0 +1,2 @@
+# Adaptive stepsizes that the nodes gossip.
+_target_: dminimax.methods.dadast

@@ -1,0 +1,2 @@
+# D-AdaST with Adam's moments.
+_target_: dminimax.methods.dadast_adam

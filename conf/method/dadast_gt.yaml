@@ -1,0 +1,2 @@
+# dadast with gradient tracking.
+_target_: dminimax.methods.dadast_gt

@@ -1,0 +1,2 @@
+# Descent-ascent with constant stepsizes.
+_target_: dminimax.methods.dgda

@@ -1,0 +1,2 @@
+# Local AdaGrad, with more and more y steps for each x step.
+_target_: dminimax.methods.dneada

@@ -1,0 +1,2 @@
+# TiAda's adaptive stepsizes, kept local.
+_target_: dminimax.methods.dtiada

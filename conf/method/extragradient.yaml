@@ -1,0 +1,2 @@
+# Looks ahead, then moves from where it was.
+_target_: dminimax.methods.extragradient

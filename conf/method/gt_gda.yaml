@@ -1,0 +1,2 @@
+# dgda with gradient tracking.
+_target_: dminimax.methods.gt_gda

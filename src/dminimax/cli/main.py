@@ -1,0 +1,60 @@
+"""The `dminimax` command."""
+
+import argparse
+import importlib
+import logging
+import os
+import sys
+import warnings
+from importlib.metadata import version
+
+from dminimax.cli import exits
+
+_COMMANDS = {
+    "train": "train a problem on a network of nodes, or sweep with -m",
+    "graph": "print a graph's degrees and spectral gap, or draw it",
+    "report": "turn runs or a sweep into one HTML page and PNGs",
+    "export": "write a run's averaged model as a plain state dict",
+}
+
+
+def main() -> int:
+    exits.follow_torchrun()
+    prepare_process()
+    return exits.guarded(_dispatch, sys.argv[1:])
+
+
+def prepare_process() -> None:
+    # Users' modules are found in the current directory, as they are under `python -m`.
+    sys.path.append(os.getcwd())  # noqa: PTH109
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("dminimax: warning: %(message)s"))
+    logging.getLogger("dminimax").addHandler(handler)
+    logging.getLogger("dminimax").propagate = False
+    warnings.formatwarning = lambda message, *_, **__: f"dminimax: warning: {message}\n"
+
+
+def _dispatch(words: list[str]) -> None:
+    parser = argparse.ArgumentParser(
+        prog="dminimax",
+        description="Min-max training over a network with no server.",
+        epilog="Each command has its own --help.",
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    name = parser.parse_args(words[:1]).command
+    command = importlib.import_module(f"dminimax.cli.{name}")
+    if name == "train":  # Hydra parses its own arguments
+        command.run(words[1:])
+        return
+    parser = argparse.ArgumentParser(prog=f"dminimax {name}", description=_COMMANDS[name])
+    command.add_arguments(parser)
+    command.run(parser.parse_intermixed_args(words[1:]))
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"dminimax {version('dminimax')}")
+        parser.exit()

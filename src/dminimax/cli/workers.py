@@ -1,0 +1,103 @@
+"""`procs=N` without torchrun: workers on this host that meet in a file and use loopback only."""
+
+import multiprocessing.connection
+import os
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dminimax.cli import exits
+from dminimax.cli.main import prepare_process
+from dminimax.errors import DminimaxError
+from dminimax.network.joining import STORE_FILE_VARIABLE
+
+MOST_PROCS = 512
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
+_GRACE_SECONDS = 5.0  # after one worker fails, for the others to say why and leave
+
+
+def run_workers(work: Callable[[], object], procs: int) -> None:
+    """Call `work` in `procs` new processes. Raises if any of them fails."""
+    received: list[int] = []
+    workers: list[Any] = []
+
+    def forward(number: int, _: object) -> None:
+        received.append(number)
+        for worker in workers:
+            if worker.is_alive():  # Ctrl-C reaches them by itself, and a second one means "now"
+                os.kill(worker.pid, signal.SIGTERM if number == signal.SIGINT else number)
+
+    with tempfile.TemporaryDirectory(prefix="dminimax-") as meeting:
+        # Workers inherit the deafness to Ctrl-C, so none is interrupted inside an import.
+        earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        try:
+            arguments = (procs, Path(meeting), os.getpid(), work)
+            context: Any = torch.multiprocessing.start_processes(
+                _work, arguments, procs, join=False
+            )
+            workers += context.processes
+            for number in _STOP_SIGNALS:
+                signal.signal(number, forward)
+            failed = _wait(workers)
+        finally:
+            for worker in workers:
+                worker.kill()
+                worker.join()
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+        told = any(Path(meeting).glob("dminimax-told-*"))
+    if failed is not None:
+        _raise_failure(failed, workers[failed].exitcode, received, told)
+
+
+def _wait(workers: Sequence[Any]) -> int | None:
+    """The rank that failed first, if one did."""
+    failed, deadline = None, float("inf")
+    running = dict(enumerate(workers))
+    while running and time.monotonic() < deadline:
+        multiprocessing.connection.wait([worker.sentinel for worker in running.values()], 0.5)
+        for rank, worker in list(running.items()):
+            if worker.exitcode is not None:
+                del running[rank]
+                if worker.exitcode and failed is None:
+                    failed = rank
+                if worker.exitcode < 0 or worker.exitcode == 1:  # not an orderly stop
+                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+    return failed
+
+
+def _raise_failure(rank: int, code: int, received: list[int], told: bool) -> None:
+    if code > 128 or (received and -code in _STOP_SIGNALS):
+        raise SystemExit(128 + received[0] if received else code)
+    if told:
+        raise exits.Reported
+    ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+    raise DminimaxError(f"the worker of rank {rank} {ending}")
+
+
+def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Callable[[], object]) -> None:
+    exits.follow_launcher(launcher)
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    os.environ.update(
+        {
+            "RANK": str(rank),
+            "LOCAL_RANK": str(rank),
+            "WORLD_SIZE": str(procs),
+            "GLOO_SOCKET_IFNAME": loopback,
+            "NCCL_SOCKET_IFNAME": loopback,
+            STORE_FILE_VARIABLE: str(meeting / "store"),
+            exits.NOTICES_VARIABLE: str(meeting),
+        }
+    )
+    if "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(max(1, torch.get_num_threads() // procs))
+    prepare_process()
+    sys.exit(exits.guarded(work))

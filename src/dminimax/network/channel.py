@@ -1,0 +1,103 @@
+"""The gossip of one [m, d] tensor, round after round."""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from dminimax.network.lanes import Lane
+from dminimax.network.plan import Plan
+
+Update = Callable[[int, Tensor], object]
+
+
+class Channel:
+    """z ← P(W(z + update)), with `rounds` rounds of W at every `every`-th move.
+
+    A channel counts its own moves, so it sees the whole cycle of a time-varying graph however
+    seldom its player moves.
+    """
+
+    def __init__(
+        self,
+        lanes: Sequence[Lane],
+        plan_of: Callable[[int], Plan],
+        *,
+        every: int,
+        rounds: int,
+        project: Callable[[], object] | None,
+        residual: Tensor | None,
+    ) -> None:
+        self.moves = 0
+        self.bytes_sent = 0.0  # per node, as if each had a process to itself
+        self.residual = residual
+        self._lanes, self._plan_of, self._project = lanes, plan_of, project
+        self._every, self._rounds = every, rounds
+        self._row_bytes = sum(lane.row_bytes for lane in lanes)
+
+    def start(self, update: Update) -> None:
+        """Call `update(index, block)` on each block and send it off. The tensor stays readable."""
+        self.moves += 1
+        plan = self._plan(self.moves)
+        for index, lane in enumerate(self._lanes):
+            update(index, lane.values)
+            if plan is not None:
+                lane.post(plan)
+
+    def finish(self) -> None:
+        for turn in range(self._rounds):
+            plan = self._plan(self.moves, turn)
+            if plan is None:
+                break
+            self._post_missing(plan)
+            for lane in self._lanes:
+                lane.mix()
+            self.bytes_sent += plan.links_per_node * self._row_bytes
+        if self._project is not None:
+            self._project()
+
+    def settle(self) -> None:
+        """Wait until nothing is in flight, after which the tensor may be borrowed."""
+        for lane in self._lanes:
+            lane.wait()
+
+    def reset(self) -> None:
+        """Forget what was posted, before the tensor is given other values."""
+        self.settle()
+        for lane in self._lanes:
+            lane.plan = None
+
+    def _plan(self, move: int, turn: int = 0) -> Plan | None:
+        exchanges, waiting = divmod(move, self._every)
+        return None if waiting else self._plan_of((exchanges - 1) * self._rounds + turn)
+
+    def _post_missing(self, plan: Plan | None) -> None:
+        for lane in self._lanes:
+            _post(lane, plan)
+
+
+class OverlappedChannel(Channel):
+    """z ← P(W·z + update): z travels between moves, while the next gradient is computed."""
+
+    def start(self, update: Update) -> None:
+        self.moves += 1
+        plan, next_plan = self._plan(self.moves), self._plan(self.moves + 1)
+        self._post_missing(plan)
+        for index, lane in enumerate(self._lanes):
+            if plan is not None:
+                lane.mix()
+            update(index, lane.values)
+            if self._project is None:  # the block is final, and the wire need not fall idle
+                _post(lane, next_plan)
+        if plan is not None:
+            self.bytes_sent += plan.links_per_node * self._row_bytes
+        if self._project is not None:
+            self._project()
+            self._post_missing(next_plan)
+
+    def finish(self) -> None:
+        pass
+
+
+def _post(lane: Lane, plan: Plan | None) -> None:
+    if plan is not None and lane.plan is None:
+        lane.post(plan)

@@ -1,0 +1,67 @@
+"""What goes into a checkpoint and into model.pt, and how a checkpoint comes back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from dminimax.errors import DminimaxError
+from dminimax.optimizer import Minimax
+from dminimax.problem import Problem
+from dminimax.training.hosting import Host
+from dminimax.training.records import check_same_run
+
+
+def capture(host: Host, optimizer: Minimax, seconds: float) -> dict[str, Any]:
+    """Samples and randomness are functions of the number of draws, so that count is their state."""
+    return {
+        "identity": host.job.identity,
+        "draws": host.draws,
+        "seconds": seconds,
+        "optimizer": optimizer.state_dict(),
+        "problems": {node: _own_state(problem) for node, problem in host.problems.items()},
+    }
+
+
+def restore(parts: Sequence[Mapping[str, Any]], host: Host, optimizer: Minimax) -> None:
+    """`parts` are the files that hold the hosted nodes, from any number of processes."""
+    job, first = host.job, parts[0]
+    for part in parts:
+        check_same_run(part["identity"], job.identity, job.out)
+    if first["step"] > job.settings.steps:
+        raise DminimaxError(
+            f"steps is {job.settings.steps}, but {job.out} has already reached {first['step']}"
+        )
+    nodes = {node: state for part in parts for node, state in part["optimizer"]["nodes"].items()}
+    try:
+        optimizer.load_state_dict({**first["optimizer"], "nodes": nodes})
+    except DminimaxError as error:
+        raise DminimaxError(f"cannot resume {job.out}: {error}") from error
+    own_states = {node: state for part in parts for node, state in part["problems"].items()}
+    for node, problem in host.problems.items():
+        problem.load_state_dict(own_states[node], strict=False)
+    host.draws = first["draws"]
+
+
+def plain_players(problem: Problem) -> dict[str, dict[str, Tensor]]:
+    return {name: _plain(getattr(problem, name, None)) for name in "xy"}
+
+
+def _plain(player: nn.Module | Tensor | None) -> dict[str, Tensor]:
+    if player is None:
+        return {}
+    state = {"value": player} if isinstance(player, Tensor) else player.state_dict()
+    return _copied(state)
+
+
+def _own_state(problem: Problem) -> dict[str, Any]:
+    """What the problem keeps beside its players."""
+    state = problem.state_dict()
+    return _copied({key: state[key] for key in state if key.partition(".")[0] not in ("x", "y")})
+
+
+def _copied(state: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
+        for key, value in state.items()
+    }

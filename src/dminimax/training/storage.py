@@ -1,0 +1,57 @@
+"""Writing files so that a kill or a full disk leaves the old one or the new one, never half."""
+
+import io
+import os
+import pickle
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dminimax.errors import DminimaxError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DminimaxError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def write_whole(path: Path, content: bytes | memoryview) -> None:
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or the new name may not survive a power cut
+        finally:
+            os.close(folder)
+
+
+def serialize(value: Any) -> memoryview:
+    content = io.BytesIO()
+    torch.save(value, content)
+    return content.getbuffer()
+
+
+def deserialize(content: bytes, origin: Path) -> Any:
+    """Tensors and plain containers only: nothing in the file is executed."""
+    try:
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise DminimaxError(f"{origin} holds more than tensors, and was not opened") from error
+    except Exception as error:  # torch raises many kinds on a damaged archive
+        raise DminimaxError(f"{origin} is damaged") from error
