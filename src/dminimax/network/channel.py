@@ -37,11 +37,12 @@ class Channel:
     def start(self, update: Update) -> None:
         """Call `update(index, block)` on each block and send it off. The tensor stays readable."""
         self.moves += 1
-        plan = self._plan(self.moves)
+        if (plan := self._plan(self.moves)) is not None:
+            for lane in self._lanes:  # all first, or the word that we are ready queues behind data
+                lane.expect(plan)
         for index, lane in enumerate(self._lanes):
             update(index, lane.values)
-            if plan is not None:
-                lane.post(plan)
+            lane.send()
 
     def finish(self) -> None:
         for turn in range(self._rounds):
@@ -100,4 +101,5 @@ class OverlappedChannel(Channel):
 
 def _post(lane: Lane, plan: Plan | None) -> None:
     if plan is not None and lane.plan is None:
-        lane.post(plan)
+        lane.expect(plan)
+        lane.send()

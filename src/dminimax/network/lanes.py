@@ -43,14 +43,19 @@ class Lane:
     def row_bytes(self) -> int:
         return self._pool.shape[1] * self._pool.element_size()
 
-    def post(self, plan: Plan) -> None:
+    def expect(self, plan: Plan) -> None:
+        """Open a round, in which `send` must follow."""
         self.plan = plan
         self._pool = _with_rows(self._pool, self._copied_rows + plan.incoming)
-        own = self._publish()
         if plan.sends or plan.receives:
-            inbox = self._pool[self._copied_rows :]
-            receives = [(peer, inbox[span]) for peer, span in plan.receives]
-            self._transfer = self._transport.post(self._messages(own, plan), receives)
+            inbox = self._pool[self._copied_rows :] if self._copied_rows else self._pool
+            self._transfer = self._transport([(peer, inbox[span]) for peer, span in plan.receives])
+
+    def send(self) -> None:
+        if self.plan is not None:
+            own = self._publish()
+            if self._transfer is not None:
+                self._transfer.send(self._messages(own, self.plan))
 
     def wait(self) -> None:
         transfer, self._transfer = self._transfer, None
@@ -125,20 +130,13 @@ class NarrowLane(Lane):
     def _absorb(self, plan: Plan) -> None:
         hosted, columns = self.values.shape
         pooled = hosted + plan.incoming
-        memory = self._scratch.take(pooled + 2 * hosted, columns)
-        pool, mixed, spare = memory.split([pooled, hosted, hosted])
+        memory = self._scratch.take(pooled + hosted, columns)
+        pool, spare = memory[:pooled], memory[pooled:]
         self._wire.decode(self._pool[:pooled], pool)
-        sent = pool[:hosted]
-        rounded_away = self.values.sub_(sent)
         # Not at posting time, so that a checkpoint may fall between posting and mixing.
         if self._residual is not None:
-            self._residual.add_(rounded_away)
-        if hosted == 1:
-            plan.mix_one(sent, pool[1:])
-            rounded_away.add_(sent)
-        else:
-            plan.mix(mixed.copy_(sent), pool, spare)
-            rounded_away.add_(mixed)
+            self._residual.add_(torch.sub(self.values, pool[:hosted], out=spare))
+        plan.add_differences(self.values, pool, spare)
         if self._non_negative:  # binds only where a node gives itself almost no weight
             self.values.clamp_(min=0)
 

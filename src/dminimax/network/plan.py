@@ -1,11 +1,22 @@
 """One round of gossip as one process sees it: what to send, what to expect, how to mix."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from dminimax.graphs.graph import Links
 from dminimax.network.placement import Placement
+
+
+class _Pass(NamedTuple):
+    """Some rows, each with one of its neighbours. Weights and shares are columns."""
+
+    takers: Tensor
+    sources: Tensor
+    weights: Tensor
+    shares: Tensor  # of the weight that the row has taken in so far, this one included
 
 
 class Plan:
@@ -37,14 +48,14 @@ class Plan:
         )
         self._weights = links.weights[inward]
         self._hosted = len(hosted)
-        self._passes: dict[tuple[torch.device, torch.dtype], list[tuple[Tensor, ...]]] = {}
+        self._passes: dict[tuple[torch.device, torch.dtype], list[_Pass]] = {}
 
     def mix(self, rows: Tensor, pool: Tensor, scratch: Tensor) -> None:
         """rows ← W·pool, as a running weighted mean that takes in one neighbour at a time.
 
         Equal rows stay exactly equal that way, where a matrix product drifts in float32.
         """
-        for takers, sources, shares in self._passes_for(rows):
+        for takers, sources, _, shares in self._passes_for(rows):
             if len(takers) == len(rows):
                 rows.lerp_(torch.index_select(pool, 0, sources, out=scratch), shares)
             else:
@@ -52,32 +63,45 @@ class Plan:
 
     def mix_one(self, row: Tensor, received: Tensor) -> None:
         """`mix` for a process with one node, which needs no pool and no copy."""
-        total = max(0.0, 1 - self._weights.sum())
-        for neighbour, weight in zip(received, self._weights.tolist(), strict=False):
+        weights = self._weights.tolist()
+        total = max(0.0, 1 - sum(weights))
+        for index, weight in enumerate(weights):
             total += weight
-            row.lerp_(neighbour, weight / total)
+            row.lerp_(received[index], weight / total)
 
-    def _passes_for(self, rows: Tensor) -> list[tuple[Tensor, ...]]:
+    def add_differences(self, rows: Tensor, pool: Tensor, scratch: Tensor) -> None:
+        """rows ← rows + W·pool − pool, for rows that the pool holds only roughly."""
+        own = pool[: len(rows)]
+        for turn, (takers, sources, weights, _) in enumerate(self._passes_for(rows)):
+            if len(rows) == 1:
+                rows.addcmul_(pool[turn + 1].sub_(own[0]), weights)
+            elif len(takers) == len(rows):
+                rows.addcmul_(torch.index_select(pool, 0, sources, out=scratch).sub_(own), weights)
+            else:
+                rows[takers] = rows[takers].addcmul_(pool[sources].sub_(own[takers]), weights)
+
+    def _passes_for(self, rows: Tensor) -> list[_Pass]:
         key = (rows.device, rows.dtype)
         if key not in self._passes:
             self._passes[key] = self._make_passes(*key)
         return self._passes[key]
 
-    def _make_passes(self, device: torch.device, dtype: torch.dtype) -> list[tuple[Tensor, ...]]:
+    def _make_passes(self, device: torch.device, dtype: torch.dtype) -> list[_Pass]:
         """Pass k serves the rows that have a k-th neighbour, so the work follows the edges."""
         degrees = np.bincount(self._rows, minlength=self._hosted)
         firsts = np.cumsum(degrees) - degrees
         totals = (1 - np.bincount(self._rows, self._weights, self._hosted)).clip(min=0.0)
-        passes: list[tuple[Tensor, ...]] = []
+        passes = []
         for turn in range(degrees.max()):
             takers = np.flatnonzero(degrees > turn)
             links = firsts[takers] + turn
             totals[takers] += self._weights[links]
             shares = self._weights[links] / totals[takers]
             passes.append(
-                (
+                _Pass(
                     torch.from_numpy(takers).to(device),
                     torch.from_numpy(self._sources[links]).to(device),
+                    torch.from_numpy(self._weights[links, None]).to(device, dtype),
                     torch.from_numpy(shares[:, None]).to(device, dtype),
                 )
             )

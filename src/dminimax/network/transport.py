@@ -1,7 +1,11 @@
-"""Point-to-point messages between processes: all that a training step uses."""
+"""Point-to-point messages between processes: all that a training step uses.
+
+Messages carry no tags, as NCCL has none: all ranks post them in the same order.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
 import torch
 import torch.distributed as dist
@@ -12,58 +16,78 @@ from dminimax.network.processes import Processes
 Messages = Sequence[tuple[int, Tensor]]
 
 
-@dataclass
-class Transfer:
-    """A batch in flight. It must be kept, and waited for exactly once."""
+class Transfer(Protocol):
+    """One exchange with the neighbours. It must be kept, sent once, and waited for once."""
 
-    processes: Processes
-    works: list[tuple[int, dist.Work]]
-    blocking: bool
-    on_arrival: Callable[[], None] | None = None
+    def send(self, sends: Messages) -> None: ...
+    def wait(self) -> None: ...
+
+
+Transport = Callable[[Messages], Transfer]
+"""Opens a transfer, given where to put what arrives."""
+
+
+class GlooTransfer:
+    """gloo sends nothing until the receiver has said that it is ready, so we say it at once."""
+
+    def __init__(self, processes: Processes, receives: Messages) -> None:
+        self._processes = processes
+        self._works: list[tuple[int, dist.Work]] = []
+        self._post(processes.group.recv, receives)
+
+    def send(self, sends: Messages) -> None:
+        self._post(self._processes.group.send, sends)
 
     def wait(self) -> None:
-        for peer, work in self.works:
-            if self.blocking:
-                self.processes.wait(work, peer)
-            else:
-                work.wait()  # NCCL: orders the streams, and leaves the host free
-        if self.on_arrival is not None:
-            self.on_arrival()
+        for peer, work in self._works:
+            self._processes.wait(work, peer)
+
+    def _post(self, operation: Callable[..., dist.Work], messages: Messages) -> None:
+        for peer, tensor in messages:
+            try:
+                self._works.append((peer, operation([tensor], peer, 0)))
+            except RuntimeError as error:
+                raise self._processes.failure(peer, error) from error
 
 
-class Transport:
-    """Messages carry no tags, as NCCL has none: all ranks post them in the same order."""
-
-    def __init__(self, processes: Processes, nccl: dist.ProcessGroup | None = None) -> None:
-        self._processes, self._nccl = processes, nccl
-
-    def post(self, sends: Messages, receives: Messages) -> Transfer:
-        group = self._nccl or self._processes.group
-        batch = [dist.P2POp(dist.irecv, tensor, peer, group) for peer, tensor in receives]
-        batch += [dist.P2POp(dist.isend, tensor, peer, group) for peer, tensor in sends]
-        try:
-            works = dist.batch_isend_irecv(batch)
-        except RuntimeError as error:
-            raise self._processes.failure(batch[0].peer, error) from error
-        # NCCL answers a whole batch with one work.
-        by_peer = [(operation.peer, work) for operation, work in zip(batch, works, strict=False)]
-        return Transfer(self._processes, by_peer, blocking=self._nccl is None)
-
-
-class StagedTransport(Transport):
+class StagedTransfer(GlooTransfer):
     """gloo through pinned memory, for processes that share a GPU, which NCCL refuses."""
 
-    def post(self, sends: Messages, receives: Messages) -> Transfer:
-        outbox = [(peer, _on_host(tensor).copy_(tensor)) for peer, tensor in sends]
-        inbox = [(peer, _on_host(tensor)) for peer, tensor in receives]
+    def __init__(self, processes: Processes, receives: Messages) -> None:
+        self._targets = [target for _, target in receives]
+        self._inbox = [(peer, _on_host(target)) for peer, target in receives]
+        super().__init__(processes, self._inbox)
 
-        def upload() -> None:
-            for (_, target), (_, arrived) in zip(receives, inbox, strict=True):
-                target.copy_(arrived, non_blocking=True)
+    def send(self, sends: Messages) -> None:
+        super().send([(peer, _on_host(tensor).copy_(tensor)) for peer, tensor in sends])
 
-        transfer = super().post(outbox, inbox)
-        transfer.on_arrival = upload
-        return transfer
+    def wait(self) -> None:
+        super().wait()
+        for target, (_, arrived) in zip(self._targets, self._inbox, strict=True):
+            target.copy_(arrived, non_blocking=True)
+
+
+class NcclTransfer:
+    """NCCL deadlocks unless the receives and the sends go in one batch."""
+
+    def __init__(self, processes: Processes, group: dist.ProcessGroup, receives: Messages) -> None:
+        self._processes, self._group, self._receives = processes, group, receives
+        self._works: list[dist.Work] = []
+
+    def send(self, sends: Messages) -> None:
+        batch = [
+            dist.P2POp(operation, tensor, peer, self._group)
+            for operation, messages in ((dist.irecv, self._receives), (dist.isend, sends))
+            for peer, tensor in messages
+        ]
+        try:
+            self._works = dist.batch_isend_irecv(batch)
+        except RuntimeError as error:
+            raise self._processes.failure([*self._receives, *sends][0][0], error) from error
+
+    def wait(self) -> None:
+        for work in self._works:
+            work.wait()  # orders the streams, and leaves the host free
 
 
 def choose_transport(processes: Processes, device: torch.device) -> Transport:
@@ -71,8 +95,8 @@ def choose_transport(processes: Processes, device: torch.device) -> Transport:
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
     gpus = processes.gather(gpu)
     if len(gpus) > 1 and all(gpus) and len(set(gpus)) == len(gpus) and dist.is_nccl_available():
-        return Transport(processes, processes.nccl_group(device))
-    return Transport(processes) if device.type == "cpu" else StagedTransport(processes)
+        return partial(NcclTransfer, processes, processes.nccl_group(device))
+    return partial(GlooTransfer if device.type == "cpu" else StagedTransfer, processes)
 
 
 def _on_host(like: Tensor) -> Tensor:

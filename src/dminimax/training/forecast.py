@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from dminimax.methods.workspace import Unshared
 from dminimax.network.lanes import make_lanes
 from dminimax.network.placement import Placement
 from dminimax.network.processes import Processes
-from dminimax.network.transport import Transport
+from dminimax.network.transport import GlooTransfer, Transport
 from dminimax.player import Player
 from dminimax.training.hosting import Host
 from dminimax.training.job import Job
@@ -61,7 +62,7 @@ def _labels(job: Job) -> str:
 
 
 def _costs(job: Job, processes: Processes) -> str:
-    gossip = _CountingGossip(job.gossip["wire"], Transport(processes))
+    gossip = _CountingGossip(job.gossip["wire"], partial(GlooTransfer, processes))
     engine, activations = _rehearse(job, gossip)
     graph, players = job.graph, engine.workspace.players.values()
     rounds = min(graph.period or _SAMPLED_ROUNDS, _SAMPLED_ROUNDS)
