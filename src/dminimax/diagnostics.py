@@ -1,6 +1,6 @@
 """How far apart the nodes are, in their iterates and in their stepsizes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -14,15 +14,15 @@ from dminimax.player import Player
 
 @torch.no_grad()
 def diagnose(
-    engine: Engine, network: Network, rates: Sequence[float]
+    engine: Engine, network: Network, rates: Mapping[str, float]
 ) -> tuple[dict[str, float], dict[str, list[float]]]:
     """The network's metrics, and some of them node by node. A collective."""
     rule, guard, players = engine.rule, engine.oracle.guard, engine.workspace.players
     columns = {
         "consensus_x": _squared_distances(players["x"], network),
         "consensus_y": _squared_distances(players["y"], network),
-        "stepsize_x": rates[0] * rule.stepsize("x"),
-        "stepsize_y": rates[1] * rule.stepsize("y"),
+        "stepsize_x": rates["x"] * rule.stepsize("x"),
+        "stepsize_y": rates["y"] * rule.stepsize("y"),
         "v": rule.accumulator("x"),
         "u": rule.accumulator("y"),
         "skipped": guard.skipped,
@@ -43,13 +43,6 @@ def diagnose(
     metrics["bytes_sent"] = engine.workspace.bytes_sent()
     metrics["skipped_gradients"] = int(nodes["skipped"].sum())
     return metrics, {name: nodes[name].tolist() for name in shown}
-
-
-def describe_projection(projection: object) -> str:
-    """The same on every rank that was given the same set, which a function's repr is not."""
-    if projection is None or type(projection).__module__ == "dminimax.sets":
-        return repr(projection)
-    return "a function"
 
 
 def _squared_distances(player: Player, network: Network) -> Tensor:

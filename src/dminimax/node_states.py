@@ -3,12 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dminimax.errors import DminimaxError, first_difference
 
 FORMAT = 1
+_KEYS = {"format", "setup", "counters", "param_groups", "nodes"}
+
+
+def plain(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Without NumPy's scalars, which `torch.load(weights_only=True)` refuses."""
+    return {key: _plain(value) for key, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_plain, value))
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def by_node(rows: Mapping[str, Tensor], hosted: range) -> dict[int, dict[str, Tensor]]:
@@ -34,7 +47,7 @@ def as_rows(
 
 
 def check_matches(state: Mapping[str, Any], setup: Mapping[str, Any]) -> None:
-    if not {"format", "setup", "counters", "nodes"} <= state.keys():
+    if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
         raise DminimaxError("this is not a state_dict of Minimax")
     if state["format"] > FORMAT:
         raise DminimaxError(

@@ -81,6 +81,12 @@ class Simplex(_ConvexSet):
         rows.sub_((excess / sizes).amax(-1, keepdim=True)).clamp_(min=0)
 
 
+def describe_projection(projection: Projection | None) -> str:
+    """The same on every rank that was given the same set, which a function's repr is not."""
+    known = projection is None or isinstance(projection, _ConvexSet)
+    return repr(projection) if known else "a function"
+
+
 def project_rows(projection: Projection, rows: Tensor) -> None:
     """Project each node's row, in place."""
     if isinstance(projection, _ConvexSet):

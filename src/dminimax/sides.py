@@ -1,6 +1,6 @@
 """What the user hands Minimax for one player, sorted into parameters and buffers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -21,12 +21,16 @@ class Holding:
         self._norms = [
             layer
             for layer in self._module.modules()
-            if isinstance(layer, nn.modules.batchnorm._NormBase) and layer.track_running_stats
+            if isinstance(layer, nn.modules.batchnorm._NormBase) and layer.running_mean is not None
         ]
         self._finite_statistics: Tensor | None = None
 
     def buffers(self) -> dict[str, Tensor]:
         return dict(self._module.named_buffers())
+
+    def shapes(self) -> list[list[torch.Size]]:
+        kinds = (self.trained, self.frozen, self.buffers().values())
+        return [[tensor.shape for tensor in kind] for kind in kinds]
 
     def keep_statistics_finite(self) -> None:
         """Undo what a non-finite batch did to batch norm's running statistics."""
@@ -42,15 +46,28 @@ class Holding:
         torch._foreach_copy_(targets, self._finite_statistics.split(sizes))
 
 
+def per_node(side: object, hosted: int) -> list[Side]:
+    if side is None:
+        return [None] * hosted
+    if isinstance(side, Tensor | nn.Sequential) or not isinstance(side, Iterable):
+        raise DminimaxError(
+            f"for_nodes takes a list with an entry for each hosted node, not a {type(side).__name__}"
+        )
+    sides = list(side)
+    if len(sides) != hosted:
+        raise DminimaxError(f"this process hosts {hosted} nodes, but {len(sides)} were given")
+    return sides
+
+
 def check_holdings(xs: Sequence[Holding], ys: Sequence[Holding]) -> None:
     if not xs[0].trained:
         raise DminimaxError("x has no parameter that requires a gradient")
     owners: dict[int, str] = {}
     for name, holdings in (("x", xs), ("y", ys)):
-        first = holdings[0].trained
+        first, shapes = holdings[0].trained, holdings[0].shapes()
         for holding in holdings:
-            if [p.shape for p in holding.trained] != [p.shape for p in first]:
-                raise DminimaxError(f"the hosted nodes differ in the shapes of {name}'s parameters")
+            if holding.shapes() != shapes:
+                raise DminimaxError(f"the hosted nodes differ in {name}'s parameters or buffers")
             for parameter in holding.trained:
                 _check_parameter(name, parameter, first[0], xs[0].trained[0].device)
                 if id(parameter) in owners:
@@ -74,10 +91,12 @@ def _check_parameter(name: str, parameter: Tensor, first: Tensor, device: torch.
 
 
 def _tensors(name: str, side: Side) -> list[Tensor]:
-    if isinstance(side, nn.Module):
-        tensors: list[Tensor] = list(side.parameters())
-    else:
-        tensors = [side] if isinstance(side, Tensor) else list(side or ())
+    if side is None:
+        return []
+    given = side.parameters() if isinstance(side, nn.Module) else side
+    tensors = [given] if isinstance(given, Tensor) or not isinstance(given, Iterable) else [*given]
+    if isinstance(side, Iterator) and not tensors:  # or the player would silently never train
+        raise DminimaxError(f"{name} is an empty iterator; was it used up before Minimax got it?")
     for tensor in tensors:
         if not isinstance(tensor, Tensor):
             raise DminimaxError(

@@ -87,6 +87,7 @@ def compose(
     schedule: str | None = None,
     critic_steps: int = 1,
     separate_samples: bool = False,
+    **unknown: object,
 ) -> Method:
     """
     Args:
@@ -96,6 +97,8 @@ def compose(
         critic_steps: y's moves before each of x's.
         separate_samples: evaluate once for each player.
     """
+    if unknown:
+        raise OptionError(f"{min(unknown)} is not an option of this method")
     check_number("lr_x", lr_x, at_least=0)
     check_number("lr_y", lr_y, at_least=0)
     check_flag("gradient_tracking", gradient_tracking)

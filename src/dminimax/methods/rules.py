@@ -57,6 +57,7 @@ class AdaGradNorm(ScalarRule):
         super().__init__(workspace)
         self.exponents = {"x": alpha, "y": beta}
         self._couple, self._one_round = couple, one_round
+        self._unfinished = False
         sums = workspace.scalars("accumulators", 2, init)
         self._sums = dict(zip(PLAYERS, sums.split(1, dim=1), strict=True))
         self._channel = workspace.channel(
@@ -69,11 +70,13 @@ class AdaGradNorm(ScalarRule):
                 self._sums[name].add_(gradient.norm_sq)
 
         self._channel.start(accumulate)
+        self._unfinished = True
         if not self._one_round:
-            self._channel.finish()
+            self.finish()
 
     def finish(self) -> None:
-        if self._one_round:
+        if self._unfinished:  # a look-ahead follows the same gradients a second time
+            self._unfinished = False
             self._channel.finish()
 
     def stepsize(self, name: str) -> Tensor:

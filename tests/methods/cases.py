@@ -1,0 +1,177 @@
+"""The battery's cases, and the small noisy game that dminimax and the reference both play."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from methods import reference
+
+import dminimax as dm
+
+NODES, STEPS, RADIUS = 7, 8, 0.3
+
+_random = np.random.default_rng(0)
+_COUPLING = _random.normal(size=(NODES, 5, 3))
+_CURVATURE = _random.uniform(0.5, 2.0, size=(NODES, 5))
+_PULL = 2 + _random.normal(size=(NODES, 3))
+_NOISE = _random.uniform(0.7, 1.3, size=(200, NODES, 1))
+_START = {"x": _random.normal(size=5), "y": np.array([0.2, 0.1, 0.15])}
+
+
+def _blend(*shares):
+    """A directed graph with unlike weights, from random permutations."""
+    return sum(share * np.eye(NODES)[_random.permutation(NODES)] for share in shares)
+
+
+_SHIFT = np.roll(np.eye(NODES), 1, axis=0)
+DIRECTED = 0.3 * np.eye(NODES) + 0.35 * _SHIFT + _blend(0.2, 0.15)
+_CYCLE = [DIRECTED, 0.5 * np.eye(NODES) + _blend(0.3, 0.2), 0.6 * np.eye(NODES) + 0.4 * _SHIFT.T]
+GRAPHS = {
+    "directed": lambda: dm.graphs.from_matrix(DIRECTED),
+    "cycle": lambda: dm.graphs.from_sequence(_CYCLE),
+    "one_peer": lambda: dm.graphs.one_peer(NODES),
+    "matchings": lambda: dm.graphs.random_matchings(NODES),
+    "lossy": lambda: dm.graphs.with_link_loss(dm.graphs.exponential(NODES), 0.3),
+    "star": lambda: dm.graphs.star(NODES),
+}
+
+
+def loss(x, y, nodes, sample):
+    """Σ ξ_i·f_i, where f_i = Σ (a_i x²/2 + sin x) + xᵀB_i y − ‖y‖²/2 + c_iᵀy."""
+    a, B, c, noise = (
+        torch.from_numpy(table[nodes.start : nodes.stop]).to(x)
+        for table in (_CURVATURE, _COUPLING, _PULL, _NOISE[sample])
+    )
+    of_y = ((x[:, :, None] * B).sum(1) - y / 2 + c) * y
+    return (noise * (a * x * x / 2 + x.sin())).sum() + (noise * of_y).sum()
+
+
+def gradient(x, y, sample):
+    gx = _CURVATURE * x + np.cos(x) + np.einsum("nij,nj->ni", _COUPLING, y)
+    gy = np.einsum("nij,ni->nj", _COUPLING, x) - y + _PULL
+    return {"x": _NOISE[sample] * gx, "y": _NOISE[sample] * gy}
+
+
+@dataclass
+class Case:
+    method: str
+    options: dict = field(default_factory=dict)
+    graph: str = "directed"
+    network: dict = field(default_factory=dict)
+
+    def __str__(self):
+        settings = (f"{key}={value}" for key, value in (self.options | self.network).items())
+        return "-".join([self.method, self.graph, *settings]).replace(" ", "")
+
+    @property
+    def keywords(self):
+        return self.options if self.method == "auto" else {"lr_x": 0.05, "lr_y": 0.2} | self.options
+
+    @property
+    def has_reference(self):
+        return self.method in reference.PRESETS and "wire" not in self.network
+
+    def reference(self):
+        graph = GRAPHS[self.graph]()
+        return reference.Run(
+            self.method,
+            self.keywords,
+            {player: np.tile(value, (NODES, 1)) for player, value in _START.items()},
+            gradient,
+            lambda k: graph.matrix(k).numpy(),
+            lambda y: y * np.minimum(1, RADIUS / np.linalg.norm(y, axis=1, keepdims=True)),
+            **self.network,
+        )
+
+
+class Game:
+    """A case at work in dminimax, on this process's nodes."""
+
+    def __init__(self, case, *, device="cpu", dtype=torch.float64):
+        self.network = dm.Network(GRAPHS[case.graph](), timeout=120, **case.network)
+        self.samples = 0
+
+        def parameter(values, node):  # only node 0 has the start, which the others must take over
+            return torch.tensor(values + node, dtype=dtype, device=device, requires_grad=True)
+
+        x, hosted = _START["x"], self.network.hosted
+        self._xs = [[parameter(x[:4].reshape(2, 2), n), parameter(x[4], n)] for n in hosted]
+        self._ys = [parameter(_START["y"], n) for n in hosted]
+        method = getattr(dm.methods, case.method)(**case.keywords)
+        self.optimizer = dm.Minimax.for_nodes(
+            self._xs, self._ys, method, self.network, project_y=dm.sets.Ball(RADIUS)
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.network.close()
+
+    def play(self, steps):
+        for _ in range(steps):
+            self.optimizer.step(self._closure)
+
+    def rows(self):
+        return torch.cat(self._players(), dim=1).detach().cpu()
+
+    def _players(self):
+        x = torch.stack([torch.cat([matrix.flatten(), last[None]]) for matrix, last in self._xs])
+        return x, torch.stack(self._ys)
+
+    def _closure(self):
+        self.samples += not self.optimizer.request.same_sample
+        self.optimizer.zero_grad()
+        loss(*self._players(), self.network.hosted, self.samples).backward()
+
+
+METHODS = [name for name in dm.methods.__all__ if name != "Method"]
+_EXPONENTS = {"alpha": 0.8, "beta": 0.3}
+_COORDINATES, _TRACKING = {"coordinatewise": True}, {"gradient_tracking": True}
+_OVERLAP = {"overlap": True}
+CASES = [
+    *(Case(method, graph=graph) for method in METHODS for graph in ("directed", "cycle")),
+    # The rules' options.
+    Case("dtiada", {"couple": False}),
+    Case("dtiada", {"couple": False} | _COORDINATES),
+    Case("dtiada", _EXPONENTS | _COORDINATES),
+    Case("dadast", _EXPONENTS | {"init": 0.5}),
+    Case("dadast", {"one_round": True}, "cycle"),
+    Case("dadast", {"init": 0} | _COORDINATES),
+    Case("dadast", {"one_round": True} | _COORDINATES, "cycle"),
+    Case("dadast", {"track_every": 3} | _COORDINATES, "cycle"),
+    Case("dadagrad", _COORDINATES),
+    Case("dneada", {"kappa": 0.6, "critic_steps": 4} | _COORDINATES, "cycle"),
+    Case("dadast_adam", _EXPONENTS | {"betas": (0.5, 0.9), "eps": 0.01, "track_every": 2}, "cycle"),
+    Case("dadast_gt", {"one_round": True, "track_every": 2} | _COORDINATES),
+    Case("dm_hsgd", {"b": 0.7}),
+    *(Case(method, _TRACKING) for method in ("dtiada", "dadagrad", "dadam", "dtiada_adam")),
+    # Schedules and samples.
+    Case("dadast", {"schedule": "alternating"}, "cycle"),
+    Case("dadast", {"critic_steps": 2, "one_round": True}, "cycle"),
+    Case("dadast_adam_gt", {"critic_steps": 3}, "cycle"),
+    Case("dneada", {"kappa": 0.5} | _TRACKING, "one_peer"),
+    Case("dadast", {"separate_samples": True}),
+    Case("dadast_gt", {"schedule": "extragradient", "separate_samples": True}, "cycle"),
+    Case("dadast_adam", {"schedule": "extragradient"}, "cycle"),
+    Case("dadast", {"schedule": "optimistic", "one_round": True}, "cycle"),
+    Case("dadast_adam_gt", {"schedule": "optimistic"}, "cycle"),
+    # Graphs and gossip.
+    *(Case("dadast_gt", graph=graph) for graph in ("one_peer", "matchings", "lossy", "star")),
+    Case("dadast_gt", {}, "cycle", {"gossip_rounds": 2}),
+    Case("dadast_adam", {"track_every": 2}, "cycle", {"local_steps": 2}),
+    Case("extragradient", {}, "cycle", {"local_steps": 2, "gossip_rounds": 2}),
+    Case("dadast", {"one_round": True}, "lossy", {"local_steps": 3, "gossip_rounds": 2}),
+    *(Case(method, {}, "cycle", _OVERLAP) for method in ("dadast", "dadast_adam_gt", "auto")),
+    Case("dadast_gt", {"critic_steps": 2}, "matchings", _OVERLAP),
+    Case("dadast", _COORDINATES, "cycle", _OVERLAP | {"local_steps": 2}),
+    *(
+        Case(method, {}, "cycle", {"wire": wire, "overlap": overlap})
+        for wire in ("bfloat16", "int8")
+        for method, overlap in (
+            ("dadast_adam_gt", False),
+            ("dadast_adam_gt", True),
+            ("dposg", False),
+        )
+    ),
+]

@@ -1,0 +1,272 @@
+"""Every method as its equations, on dense float64 matrices. It shares no code with dminimax.
+
+Arrays have a row for each node. To add a method, give it a row in `PRESETS` and, if its stepsize
+is new, a rule like `ScalarAdaGrad`.
+"""
+
+import math
+from fractions import Fraction
+from types import SimpleNamespace
+
+import numpy as np
+
+
+class Shared:
+    """A quantity that nodes exchange. It counts its own moves to find the graph's round."""
+
+    def __init__(self, value, gossip, *, mixed=True, every=1):
+        self.value, self.moves = value, 0
+        self._gossip, self._mixed, self._every = gossip, mixed, every * gossip.local_steps
+        self._pending = None
+
+    def move(self, update, advance=True):
+        """z ← W·update(z), or update(W·z) with overlap."""
+        self.begin(update, advance)
+        self.end()
+
+    def begin(self, update, advance=True):
+        W = self._matrix(self.moves + 1)
+        self.moves += advance
+        if self._gossip.overlap:
+            self.value = update(W @ self.value)
+        else:
+            self.value, self._pending = update(self.value), W
+
+    def end(self):
+        if self._pending is not None:
+            self.value, self._pending = self._pending @ self.value, None
+
+    def _matrix(self, move):
+        W = np.eye(len(self.value))
+        if self._mixed and move % self._every == 0:
+            rounds = self._gossip.gossip_rounds
+            first = (move // self._every - 1) * rounds
+            for k in range(first, first + rounds):
+                W = self._gossip.matrix(k) @ W
+        return W
+
+
+class Constant:
+    """A rule. `observe` sees each estimate once, and `step` is a player's step for lr = 1."""
+
+    def __init__(self, options, z, gossip):
+        self.o = options
+        self.exponent = {"x": options.alpha, "y": options.beta}
+
+    def observe(self, g, advance):
+        pass
+
+    def step(self, player, g):
+        return g
+
+    def after_move(self):
+        pass
+
+
+class ScalarAdaGrad(Constant):
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        self.m = Shared(np.full((len(z["x"].value), 2), options.init), gossip, mixed=options.mixed)
+
+    def observe(self, g, advance):
+        h = np.zeros_like(self.m.value)
+        for player in g:
+            h[:, "xy".index(player)] = (g[player] ** 2).sum(1)
+        self.m.begin(lambda m: m + h, advance)
+        if not self.o.one_round:
+            self.m.end()
+
+    def step(self, player, g):
+        mx, my = self.m.value.T
+        m = my if player == "y" else np.maximum(mx, my) if self.o.couple else mx
+        return m[:, None] ** -self.exponent[player] * g
+
+    def after_move(self):
+        self.m.end()
+
+
+class CoordinateAdaGrad(Constant):
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        sharing = {"mixed": options.mixed, "every": options.track_every}
+        self.v = {p: Shared(np.full_like(z[p].value, options.init), gossip, **sharing) for p in z}
+
+    def observe(self, g, advance):
+        for player in g:
+            self.v[player].begin(lambda v, p=player: self.accumulate(v, g[p]), advance)
+        if not self.o.one_round:
+            self.after_move()
+
+    def accumulate(self, v, g):
+        return v + g * g
+
+    def psi(self, player):
+        if player == "y" or not self.o.couple:
+            return 1.0
+        sx, sy = (self.v[p].value.sum(1, keepdims=True) for p in "xy")
+        return (sx / np.maximum(sx, sy)) ** self.o.alpha
+
+    def step(self, player, g):
+        return self.psi(player) * self.v[player].value ** -self.exponent[player] * g
+
+    def after_move(self):
+        for v in self.v.values():
+            v.end()
+
+
+class Adam(CoordinateAdaGrad):
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        self.m1, self.t = {"x": 0.0, "y": 0.0}, {"x": 0, "y": 0}
+
+    def observe(self, g, advance):
+        b1 = self.o.betas[0]
+        for player in g:
+            self.t[player] += 1
+            self.m1[player] = b1 * self.m1[player] + (1 - b1) * g[player]
+        super().observe(g, advance)
+
+    def accumulate(self, v, g):
+        b2 = self.o.betas[1]
+        return b2 * v + (1 - b2) * g * g
+
+    def step(self, player, g):
+        (b1, b2), t = self.o.betas, self.t[player]
+        scale = self.v[player].value ** self.exponent[player] / math.sqrt(1 - b2**t) + self.o.eps
+        return self.psi(player) * self.m1[player] / (1 - b1**t) / scale
+
+
+def adagrad(options, z, gossip):
+    return (CoordinateAdaGrad if options.coordinatewise else ScalarAdaGrad)(options, z, gossip)
+
+
+DEFAULTS = {
+    "lr_x": 1.0,
+    "lr_y": 1.0,
+    "rule": Constant,
+    "alpha": 0.6,
+    "beta": 0.4,
+    "init": 1e-6,
+    "couple": True,
+    "mixed": False,
+    "one_round": False,
+    "coordinatewise": False,
+    "track_every": 1,
+    "betas": (0.9, 0.999),
+    "eps": 1e-8,
+    "gradient_tracking": False,
+    "schedule": "simultaneous",
+    "critic_steps": 1,
+    "kappa": None,
+    "separate_samples": False,
+    "b": None,
+}
+_UNCOUPLED = {"alpha": 0.5, "beta": 0.5, "couple": False}
+_ADAM = {"rule": Adam, "init": 0.0}
+_TRACKING = {"gradient_tracking": True}
+PRESETS = {
+    "dgda": {},
+    "dtiada": {"rule": adagrad},
+    "dadast": {"rule": adagrad, "mixed": True},
+    "dadagrad": {"rule": adagrad, **_UNCOUPLED},
+    "dneada": {"rule": adagrad, **_UNCOUPLED, "kappa": 0.1, "critic_steps": 10},
+    "dadam": {**_ADAM, **_UNCOUPLED},
+    "dtiada_adam": _ADAM,
+    "dadast_adam": {**_ADAM, "mixed": True},
+    "gt_gda": _TRACKING,
+    "dadast_gt": {"rule": adagrad, "mixed": True, **_TRACKING},
+    "dadast_adam_gt": {**_ADAM, "mixed": True, **_TRACKING},
+    "extragradient": {"schedule": "extragradient"},
+    "dposg": {"schedule": "optimistic"},
+    "dm_hsgd": {"b": 0.1, **_TRACKING},
+}
+
+
+class Run:
+    """`gradient(x, y, sample)` is {"x": gx, "y": gy}, and `matrix(k)` is round k's W."""
+
+    def __init__(self, method, options, start, gradient, matrix, project, **network):
+        self.o = SimpleNamespace(**DEFAULTS | PRESETS[method] | options)
+        usual = {"overlap": False, "gossip_rounds": 1, "local_steps": 1}
+        gossip = SimpleNamespace(matrix=matrix, **usual | network)
+        self.gradient, self.project = gradient, project
+        self.z = {p: Shared(start[p].copy(), gossip) for p in "xy"}
+        self.rule = self.o.rule(self.o, self.z, gossip)
+        self.tracker = {p: Shared(np.zeros_like(start[p]), gossip) for p in "xy"}
+        self.last_tracked = {"x": 0.0, "y": 0.0}
+        self.k = self.samples = self.gradient_calls = 0
+        self.u = self.last_point = self.anchor = None
+
+    def point(self):
+        return {p: self.z[p].value for p in "xy"}
+
+    def step(self):
+        self.k += 1
+        if self.o.schedule == "extragradient":
+            self._extragradient()
+        elif self.o.schedule == "optimistic":
+            self._optimistic()
+        elif self.o.schedule == "alternating" or self.o.critic_steps > 1:
+            for player in "y" * self._y_moves() + "x":
+                self._follow(self._direction(player))
+        else:
+            self._follow(self._direction("xy"))
+
+    def _y_moves(self):
+        if self.o.kappa is None:
+            return self.o.critic_steps
+        return min(math.ceil(Fraction(str(self.o.kappa)) * self.k), self.o.critic_steps)
+
+    def _extragradient(self):
+        start = self.point()
+        self._follow(self._direction("xy", advance=False), advance=False)
+        g = self._direction("xy")
+        self._go_to(start)
+        self._follow(g)
+
+    def _optimistic(self):
+        g = self._direction("xy")
+        self._go_to(self.anchor or self.point())
+        self._follow(g)
+        self.anchor = self.point()
+        self._follow(g, advance=False)
+
+    def _go_to(self, point):
+        for player in "xy":
+            self.z[player].value = point[player]
+
+    def _follow(self, g, advance=True):
+        rates = {"x": -self.o.lr_x, "y": self.o.lr_y}
+        steps = {p: rates[p] * self.rule.step(p, g[p]) for p in g}
+        for player in g:
+            self.z[player].move(lambda z, p=player: z + steps[p], advance)
+        if "y" in g:
+            self.z["y"].value = self.project(self.z["y"].value)
+        self.rule.after_move()
+
+    def _direction(self, players, advance=True):
+        if self.o.separate_samples:
+            g = {p: self._estimate()[p] for p in players}
+        else:
+            g = {p: value for p, value in self._estimate().items() if p in players}
+        if self.o.gradient_tracking:
+            for p in players:
+                self.tracker[p].move(lambda s, p=p: s + g[p] - self.last_tracked[p], advance)
+                self.last_tracked[p] = g[p]
+            g = {p: self.tracker[p].value for p in players}
+        self.rule.observe(g, advance)
+        return g
+
+    def _estimate(self):
+        self.samples += 1
+        g = self._evaluate(self.point())
+        if self.o.b is not None:
+            if self.u is not None:
+                before = self._evaluate(self.last_point)
+                g = {p: g[p] + (1 - self.o.b) * (self.u[p] - before[p]) for p in "xy"}
+            self.u, self.last_point = g, self.point()
+        return g
+
+    def _evaluate(self, point):
+        self.gradient_calls += 1
+        return self.gradient(point["x"], point["y"], self.samples)
