@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from dminimax.errors import OptionError, check_count
 from dminimax.problem import Problem
-from dminimax.problems.models import build_model
+from dminimax.problems.models import build_model, suits_vmap
 
 # Bins are even in asinh(logit): 0.0006 wide near zero, and reaching to logits of ±74.
 _BINS = 2**14
@@ -48,6 +48,7 @@ class AUC(Problem):
         self.x.a = nn.Parameter(torch.tensor(0.5))
         self.x.b = nn.Parameter(torch.tensor(0.5))
         self.y = nn.Parameter(torch.zeros(1))
+        self.batchable = suits_vmap(model, norm)
 
     def loss(self, batch: Sequence[Tensor]) -> Tensor:
         inputs, labels, *_ = batch

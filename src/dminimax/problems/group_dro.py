@@ -8,7 +8,7 @@ from torch.nn.functional import cross_entropy
 
 from dminimax.errors import check_number
 from dminimax.problem import Problem
-from dminimax.problems.models import build_model
+from dminimax.problems.models import build_model, suits_vmap
 from dminimax.sets import Simplex
 
 
@@ -40,6 +40,7 @@ class GroupDRO(Problem):
         self.y = nn.Parameter(torch.full((len(counts),), 1 / len(counts)))
         self.register_buffer("inverse_shares", (counts.sum() / counts.clamp(min=1)).to(self.y))
         self._eta = eta
+        self.batchable = suits_vmap(model, norm)
 
     def loss(self, batch: Sequence[Tensor]) -> Tensor:
         inputs, labels, groups = batch[0], batch[1], batch[-1]

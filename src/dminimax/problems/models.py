@@ -42,6 +42,11 @@ def build_model(
     return network
 
 
+def suits_vmap(model: str | None, norm: str | None) -> bool:
+    """The small models gain from one pass over all nodes. Batch norm's buffers rule it out."""
+    return model in (None, "linear", "mlp", "cnn") and norm != "batch"
+
+
 def _mlp(features: int, outputs: int, width: int, norm: str | None) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Flatten()]
     for size in (features, width):

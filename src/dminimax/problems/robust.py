@@ -8,7 +8,7 @@ from torch.nn.functional import conv2d, cross_entropy
 
 from dminimax.errors import check_count, check_number
 from dminimax.problems.attack import Attack, AttackedClassifier
-from dminimax.problems.models import build_model
+from dminimax.problems.models import build_model, suits_vmap
 from dminimax.sets import Ball
 
 
@@ -37,6 +37,7 @@ class Robust(AttackedClassifier):
         network = build_model(model, shape, classes, width=width, norm=norm)
         super().__init__(network, Attack(attack_radius, attack_steps, bounded))
         self.y = nn.Parameter(torch.zeros(*shape))
+        self.batchable = suits_vmap(model, norm)
         self._eta = eta
 
     def loss(self, batch: Sequence[Tensor]) -> Tensor:
