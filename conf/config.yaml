@@ -36,7 +36,7 @@ gradient_samples: 4096  # training samples, over all nodes, behind grad_norm_sq;
 checkpoint_every: 500   # 0: only at the end, or when stopped
 keep_checkpoints: 3
 objective: null         # the metric that a sweeper gets; test_accuracy, auc or grad_norm_sq
-report: null            # options of `dminimax report`, to run it at the end: {} or {panels: graph}
+report: null            # true runs `dminimax report` at the end, as do its options: {panels: graph}
 dry_run: false
 
 # [lr_x, lr_y] by method or by stepsize rule, for those left open. Each problem has its own table.
@@ -52,6 +52,9 @@ wandb:
 
 hydra:
   output_subdir: null
+  callbacks:
+    sweep:
+      _target_: dminimax.cli.sweeps.Sweep
   run:
     dir: .              # so that ranks make no dated folders of their own
   help:

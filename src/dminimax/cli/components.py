@@ -16,7 +16,7 @@ class Component:
         self.group = group
         self.options = dict(config)
         self.name: str | None = self.options.pop("_target_", None)
-        self.target = self.name and _locate(group, self.name)
+        self.target: Any = None if self.name is None else _locate(group, self.name)
 
     def __call__(self, **facts: Any) -> Any:
         """Call the target with its options, and with those of `facts` that it asks for."""
@@ -24,6 +24,8 @@ class Component:
             return self.target(**self.arguments(**facts))
 
     def arguments(self, **facts: Any) -> dict[str, Any]:
+        if self.target is None:
+            raise DminimaxError(f"{self.group}._target_ must name a class or a function")
         parameters, takes_any = _parameters(self.target)
         for key in self.options:
             if key not in parameters and not takes_any:
@@ -32,7 +34,7 @@ class Component:
                     + suggest(key, (name for name in parameters if name not in facts))
                 )
         arguments = {key: value for key, value in facts.items() if key in parameters}
-        arguments |= {key: _nested(value) for key, value in self.options.items()}
+        arguments |= {key: self._built(key, value) for key, value in self.options.items()}
         for key, default in parameters.items():
             if default is inspect.Parameter.empty and key not in arguments:
                 raise DminimaxError(f"{self.name} needs {self.group}.{key}")
@@ -58,6 +60,19 @@ class Component:
         except OptionError as error:
             raise DminimaxError(f"{self.group}.{error}") from error
 
+    def _built(self, key: str, value: Any) -> Any:
+        """An option with a `_target_` of its own, such as a model, is built first."""
+        if not (isinstance(value, Mapping) and "_target_" in value):
+            return value
+        from hydra.errors import InstantiationException
+        from hydra.utils import instantiate
+
+        try:
+            return instantiate(value, _convert_="all")
+        except InstantiationException as error:
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise DminimaxError(f"{self.group}.{key} cannot be built: {cause}") from error
+
 
 def _locate(group: str, name: object) -> Any:
     try:
@@ -71,8 +86,12 @@ def _locate(group: str, name: object) -> Any:
 
 def _parameters(target: Callable[..., Any]) -> tuple[dict[str, Any], bool]:
     """The defaults by name, and whether other names are taken too."""
+    try:
+        signature = inspect.signature(target)
+    except ValueError:  # a built-in function
+        return {}, True
     defaults, takes_any = {}, False
-    for name, parameter in inspect.signature(target).parameters.items():
+    for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             # `**parts: Unpack[Parts]` lists its names, but not their defaults.
             listed = getattr((*get_args(parameter.annotation), None)[0], "__optional_keys__", ())
@@ -81,14 +100,6 @@ def _parameters(target: Callable[..., Any]) -> tuple[dict[str, Any], bool]:
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             defaults[name] = parameter.default
     return defaults, takes_any
-
-
-def _nested(value: Any) -> Any:
-    if isinstance(value, Mapping) and "_target_" in value:
-        from hydra.utils import instantiate
-
-        return instantiate(value, _convert_="all")
-    return value
 
 
 def _is_plain(value: object) -> bool:

@@ -1,8 +1,10 @@
-"""From the command line to a plain dict, through Hydra."""
+"""From Hydra's config to a plain dict, and from its errors to readable ones."""
 
+import difflib
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,34 +13,68 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from dminimax.errors import DminimaxError, suggest
+from dminimax.cli import report
+from dminimax.errors import (
+    DminimaxError,
+    OptionError,
+    check_choice,
+    check_count,
+    check_flag,
+    suggest,
+)
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 COMPONENTS = ("problem", "data", "partition", "graph", "method", "project_y")
-
-
-def open_options(words: list[str]) -> list[str]:
-    """Let `method.lr_x=1` through: a component's options are those of its Python signature."""
-    option = re.compile(rf"({'|'.join(COMPONENTS)}|report|stepsizes)\.[\w.]+=")
-    return [f"++{word}" if option.match(word) else word for word in words]
-
-
-def as_typed(overrides: list[str]) -> list[str]:
-    return [override.removeprefix("++") for override in overrides]
+_MOST_PROCS, _MOST_NODES = 100_000, 1_000_000
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
+    """The resolved values, with the keys checked that neither a component nor the loop checks."""
     with readable_errors():
         values: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    _check_keys(values, _defaults())
+    for key, most in (("procs", _MOST_PROCS), ("nodes", _MOST_NODES)):
+        if values[key] is not None:
+            check_count(key, values[key], at_most=most)
+    check_count("seed", values["seed"], at_least=0)
+    check_flag("dry_run", values["dry_run"])
+    check_choice("device", values["device"], ["auto", "cpu", "cuda"])
+    check_choice("wandb.mode", values["wandb"]["mode"], ["disabled", "offline", "online"])
+    if values["out"] == "" or isinstance(values["out"], bool | list | dict):
+        raise OptionError(f"out must name a folder, not {values['out']!r}")
+    values.update(resume=resume_mode(values["resume"]), report=report_options(values["report"]))
     return values
+
+
+def resume_mode(value: object) -> str:
+    if isinstance(value, bool) or value is None:
+        return "auto" if value else "never"
+    check_choice("resume", value, ["never", "auto"])
+    return str(value)
+
+
+def report_options(options: object) -> dict[str, Any] | None:
+    if isinstance(options, bool) or options is None:
+        return {} if options else None
+    if not isinstance(options, Mapping):
+        raise OptionError(
+            f"report must be true, or options like {{panels: graph}}, not {options!r}"
+        )
+    for key in options:
+        if key not in report.OPTIONS:
+            raise OptionError(f"report.{key} is not an option; {suggest(key, report.OPTIONS)}")
+    check_choice("report.against", options.get("against", "steps"), report.AXES)
+    return dict(options)
 
 
 @contextmanager
 def readable_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+    except DminimaxError:
+        raise
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
         raise DminimaxError(_explain(error)) from error
 
 
@@ -48,21 +84,37 @@ def _explain(error: Exception) -> str:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return f"there is no {group} called {name!r}; {suggest(name, error.options)}"
     if isinstance(error, OverrideParseException):
-        return (
-            f"cannot read the override {error.override!r}: write key=value, and put a value "
-            "with special characters in two layers of quotes, as in \"data.path='a (b).csv'\""
-        )
+        return f"cannot read the override {error.override!r}: write key=value"
     if unknown := re.match(r"Could not override '([^']*)'", text):
-        return f"there is no key {unknown[1]!r}; {suggest(unknown[1], _keys())}"
+        return str(_no_such_key(unknown[1]))
     if ambiguous := re.match(r"Ambiguous value for argument '\+*([^']*)'", text):
         return f"{ambiguous[1]} has several values: add -m to sweep, or write a list as [a,b]"
     return " ".join(text.partition("    full_key")[0].split())
 
 
-def _keys() -> list[str]:
+def _check_keys(values: object, defaults: dict[str, Any], prefix: str = "") -> None:
+    if not isinstance(values, dict):
+        raise OptionError(f"{prefix[:-1]} holds the keys {', '.join(defaults)}, not {values!r}")
+    if unknown := [key for key in values if key not in defaults]:
+        raise _no_such_key(f"{prefix}{unknown[0]}")
+    for key, default in defaults.items():
+        if key not in values:
+            raise OptionError(f"{prefix}{key} cannot be removed")
+        if isinstance(default, dict):
+            _check_keys(values[key], default, f"{prefix}{key}.")
+
+
+def _no_such_key(key: str) -> DminimaxError:
+    keys = ["experiment"]
+    for name, default in _defaults().items():
+        keys += [f"{name}.{inner}" for inner in default] if isinstance(default, dict) else [name]
+    close = difflib.get_close_matches(key, keys, n=1)
+    hint = f"did you mean {close[0]}?" if close else "dminimax train --cfg job lists the keys"
+    return DminimaxError(f"there is no key {key!r}; {hint}")
+
+
+@cache
+def _defaults() -> dict[str, Any]:
     config = yaml.safe_load((CONF / "config.yaml").read_text(encoding="utf-8"))
-    keys = [*COMPONENTS, "experiment"]
-    for key, value in config.items():
-        if key not in ("defaults", "hydra"):
-            keys += [f"{key}.{inner}" for inner in value] if isinstance(value, dict) else [key]
-    return keys
+    del config["defaults"], config["hydra"]
+    return dict.fromkeys(COMPONENTS) | config

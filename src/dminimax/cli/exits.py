@@ -6,53 +6,97 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from dminimax.errors import DminimaxError, LostContact
+from dminimax.errors import Diverged, DminimaxError, LostContact
 
 NOTICES_VARIABLE = "DMINIMAX_NOTICES"
+FAILED, DIVERGED = 1, 3
+_DEFERENCE_SECONDS = 1.0
 
 
-class Reported(DminimaxError):
+class Reported(Exception):
     """A failure whose message is already out."""
 
-    def __init__(self, exit_code: int = 1) -> None:
+    def __init__(self, exit_code: int = FAILED) -> None:
+        super().__init__(exit_code)
         self.exit_code = exit_code
 
 
 def guarded(function: Callable[..., object], *arguments: object) -> int:
     """Call it, and turn what goes wrong into a message and an exit code."""
     try:
-        function(*arguments)
+        with reported():
+            function(*arguments)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except Reported as failure:
         return failure.exit_code
+    return 0
+
+
+@contextmanager
+def reported(occasion: str = "last") -> Iterator[None]:
+    """Print what goes wrong inside, and raise `Reported` in its place."""
+    try:
+        yield
+    except Reported:
+        raise
     except LostContact as error:
         give_up(str(error))
     except DminimaxError as error:
-        tell(f"error: {error}")
-        return 1
-    except Exception:  # a bug, in the user's problem or in ours, for which a traceback helps
-        if _first_to_tell("last"):
-            traceback.print_exc()
-        return 1
-    return 0
+        tell(f"error: {error}", occasion)
+        raise Reported(DIVERGED if isinstance(error, Diverged) else FAILED) from None
+    except Exception as error:  # a bug, in the user's problem or in ours: a traceback helps
+        if is_among_ranks():  # the others may be anywhere, so no later job can run
+            give_up(f"{error!r}\n{traceback.format_exc().rstrip()}")
+        traceback.print_exc()
+        raise Reported from None
 
 
 def tell(message: str, occasion: str = "last") -> None:
     """Print it, unless another worker on this host has spoken on this occasion."""
-    if _first_to_tell(occasion):
-        print(f"dminimax: {message}", file=sys.stderr, flush=True)
+    follower = int(os.environ.get("LOCAL_RANK", 0)) > 0
+    if follower and (notice := _notice(occasion)):
+        # The first worker has the progress bar to close, and so the first word.
+        deadline = time.monotonic() + _DEFERENCE_SECONDS
+        while not notice.exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
+    if is_first_to_tell(occasion):
+        sys.stderr.write("\n" * follower + f"dminimax: {message}\n")
+        sys.stderr.flush()
 
 
 def give_up(message: str) -> NoReturn:
     """Leave at once: an orderly exit would wait on the broken process group."""
     tell(f"error: {message}")
     sys.stdout.flush()
-    os._exit(1)
+    os._exit(FAILED)
+
+
+def is_first_to_tell(occasion: str) -> bool:
+    try:
+        if notice := _notice(occasion):
+            notice.touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
+
+
+def has_told(folder: Path) -> bool:
+    """Whether one of the workers that share this folder has said its last word."""
+    return (folder / "dminimax-told-last").exists()
+
+
+def is_among_ranks() -> bool:
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
+def is_first_rank() -> bool:
+    return int(os.environ.get("RANK", 0)) == 0
 
 
 def follow_torchrun() -> None:
@@ -66,20 +110,17 @@ def follow_launcher(launcher: int) -> None:
     def watch() -> None:
         while os.getppid() == launcher:
             time.sleep(0.2)
-        os._exit(1)
+        os._exit(FAILED)
 
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _first_to_tell(occasion: str) -> bool:
+def _notice(occasion: str) -> Path | None:
+    """A file that this host's workers all know of."""
     if NOTICES_VARIABLE in os.environ:
         folder = Path(os.environ[NOTICES_VARIABLE])
     elif error_file := os.environ.get("TORCHELASTIC_ERROR_FILE"):  # <attempt>/<rank>/error.json
         folder = Path(error_file).parent.parent
     else:
-        return True
-    try:
-        (folder / f"dminimax-told-{occasion}").touch(exist_ok=False)
-    except OSError as error:
-        return not isinstance(error, FileExistsError)
-    return True
+        return None
+    return folder / f"dminimax-told-{occasion}"

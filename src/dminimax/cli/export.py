@@ -14,13 +14,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from dminimax.reporting.run_folder import read_run
-    from dminimax.training.storage import deserialize, serialize, write_whole
+    from dminimax.training.storage import deserialize, read_whole, serialize, write_whole
 
     found = read_run(arguments.folder)
     source = found.folder / "model.pt"
     if not source.is_file():
         raise DminimaxError(f"{found.folder} has no model.pt: it ended before its first checkpoint")
-    players = deserialize(source.read_bytes(), source)
+    players = deserialize(read_whole(source), source)
     state = players.get(arguments.player) if isinstance(players, dict) else None
     if not isinstance(state, dict) or not state:
         raise DminimaxError(f"{source} holds no player {arguments.player}")

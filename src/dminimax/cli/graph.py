@@ -17,12 +17,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     import hydra
 
-    from dminimax.cli.assembly import build_graph
-    from dminimax.cli.configuration import CONF, open_options, plain, readable_errors
+    from dminimax.cli.configuration import CONF, plain, readable_errors
+    from dminimax.cli.overrides import for_hydra
+    from dminimax.cli.recipe import build_graph
     from dminimax.graphs.description import describe
 
     with readable_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = plain(hydra.compose("config", open_options(arguments.overrides)))
+        config = plain(hydra.compose("config", [*map(for_hydra, arguments.overrides)]))
     graph = build_graph(config)
     print(describe(graph))
     if arguments.draw is not None:

@@ -4,43 +4,28 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from dminimax.cli.assembly import assemble
-from dminimax.cli.running import run_here, setup_processes, with_saved_nodes
+from dminimax.cli.running import check_here, rehearse_here, run_here
 from dminimax.cli.workers import MOST_PROCS, run_workers
 from dminimax.errors import OptionError, check_count
 from dminimax.network.joining import launched
 from dminimax.reporting.run_folder import read_run
-from dminimax.training.forecast import forecast
-from dminimax.training.records import refuse_existing_run
 
 
 def launch(
-    config: dict[str, Any], overrides: list[str], *, in_sweep: bool
+    config: dict[str, Any], overrides: list[str], resume_command: str
 ) -> dict[str, Any] | None:
     """The final metrics, or None after a dry run."""
-    rank, started = launched()
+    _, started = launched()
     procs = config["procs"] = config["procs"] or started
     if started > 1 and procs != started:
         raise OptionError(f"procs is {procs}, but torchrun started {started}; leave procs out")
-    dry_run = config.pop("dry_run")
-    if procs == started and not dry_run:
-        return run_here(config, overrides, in_sweep=in_sweep)
-
-    earlier_dtype = torch.get_default_dtype()
-    try:
-        with setup_processes(config) as processes:
-            job = assemble(with_saved_nodes(config, processes), overrides, processes, sample=True)
-            if dry_run:
-                if rank == 0:
-                    print(forecast(job, processes))
-                return None
-    finally:
-        torch.set_default_dtype(earlier_dtype)
+    if config.pop("dry_run"):
+        rehearse_here(config, overrides)
+        return None
+    if procs == started:
+        return run_here(config, overrides, resume_command)
     check_count("procs", procs, at_most=MOST_PROCS)
-    if not job.resume:
-        refuse_existing_run(job.out)
-    del job  # the workers load their own data
-    run_workers(partial(run_here, config, overrides, in_sweep=in_sweep), procs)
+    # Even the checks run apart, so that this process stays fit to fork.
+    run_workers(partial(check_here, config, overrides), 1)
+    run_workers(partial(run_here, config, overrides, resume_command), procs)
     return read_run(Path(config["out"])).summary

@@ -2,13 +2,11 @@
 
 import argparse
 import importlib
-import logging
-import os
 import sys
-import warnings
 from importlib.metadata import version
 
 from dminimax.cli import exits
+from dminimax.cli.environment import prepare_process
 
 _COMMANDS = {
     "train": "train a problem on a network of nodes, or sweep with -m",
@@ -22,16 +20,6 @@ def main() -> int:
     exits.follow_torchrun()
     prepare_process()
     return exits.guarded(_dispatch, sys.argv[1:])
-
-
-def prepare_process() -> None:
-    # Users' modules are found in the current directory, as they are under `python -m`.
-    sys.path.append(os.getcwd())  # noqa: PTH109
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("dminimax: warning: %(message)s"))
-    logging.getLogger("dminimax").addHandler(handler)
-    logging.getLogger("dminimax").propagate = False
-    warnings.formatwarning = lambda message, *_, **__: f"dminimax: warning: {message}\n"
 
 
 def _dispatch(words: list[str]) -> None:

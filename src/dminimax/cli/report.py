@@ -5,6 +5,9 @@ from pathlib import Path
 
 from dminimax.errors import DminimaxError
 
+AXES = ("steps", "gradient_calls", "bytes", "time")
+OPTIONS = ("out", "against", "panels", "final")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -15,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--against",
-        choices=["steps", "gradient_calls", "bytes", "time"],
+        choices=AXES,
         default="steps",
         help="the horizontal axis of the PNGs; the page has all four (default: steps)",
     )
@@ -42,6 +45,14 @@ def run(arguments: argparse.Namespace) -> None:
     unfinished = sum(found.summary is None for found in runs)
     note = f", {unfinished} unfinished or diverged" if unfinished else ""
     print(f"Reported {len(runs)} run{'s' * (len(runs) > 1)}{note}: {page}")
+
+
+def run_after_training(folder: Path, options: dict[str, object]) -> None:
+    """For the config's `report` key, which holds this command's options."""
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    flags = [f"--{key}={value}" for key, value in options.items() if value is not None]
+    run(parser.parse_args([str(folder), *flags]))
 
 
 def _destination(arguments: argparse.Namespace) -> Path:

@@ -1,6 +1,8 @@
 """One job in this process, as a lone process or as one worker among several."""
 
-import shlex
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -8,41 +10,69 @@ import torch
 
 from dminimax.cli import exits
 from dminimax.cli.assembly import assemble
+from dminimax.cli.recipe import Recipe
 from dminimax.errors import DminimaxError, check_count
-from dminimax.network.processes import Processes
+from dminimax.network.processes import SETUP_SECONDS, Processes
 from dminimax.reporting.run_folder import read_run
+from dminimax.training.claim import has_begun, refuse_existing_run
+from dminimax.training.forecast import forecast
 from dminimax.training.loop import train
 from dminimax.training.preemption import Stopped
 
-_LEAST_SETUP_SECONDS = 300.0  # hosts load their data at different speeds
 
-
-def run_here(config: dict[str, Any], overrides: list[str], *, in_sweep: bool) -> dict[str, Any]:
-    earlier_dtype = torch.get_default_dtype()
-    try:
-        with setup_processes(config) as processes:
-            job = assemble(with_saved_nodes(config, processes), overrides, processes)
-        summary = train(job, exits.give_up)
-    except Stopped as stop:
-        exits.tell(f"{stop}. To continue:\n  {_resume_command(config, overrides, in_sweep)}")
-        raise SystemExit(stop.exit_code) from None
-    finally:
-        torch.set_default_dtype(earlier_dtype)
+def run_here(config: dict[str, Any], overrides: list[str], resume_command: str) -> dict[str, Any]:
+    with _default_dtype_kept():
+        with _setup_processes(config) as processes:
+            job = assemble(_with_saved_nodes(config, processes), overrides, processes)
+        try:
+            summary = train(job, exits.give_up)
+        except Stopped as stop:
+            note = "\nUnder torchrun, the same words follow its -m."
+            note *= "TORCHELASTIC_RUN_ID" in os.environ
+            exits.tell(f"{stop}. To continue:\n  {resume_command}{note}")
+            raise SystemExit(stop.exit_code) from None
     if processes.rank == 0:
         _print_summary(summary, job.out)
     return summary
 
 
-def setup_processes(config: dict[str, Any]) -> Processes:
-    timeout = config["timeout"] if isinstance(config["timeout"], int | float) else 0
-    return Processes(min(max(timeout, _LEAST_SETUP_SECONDS), 1e7))
+def check_here(config: dict[str, Any], overrides: list[str]) -> None:
+    """Refuse what is wrong whatever the data, before workers are started."""
+    with _setup_processes(config) as processes:
+        Recipe(_with_saved_nodes(config, processes), overrides)
+    if config["resume"] == "never":
+        refuse_existing_run(Path(config["out"]))
 
 
-def with_saved_nodes(config: dict[str, Any], processes: Processes) -> dict[str, Any]:
+def rehearse_here(config: dict[str, Any], overrides: list[str]) -> None:
+    with _default_dtype_kept(), _setup_processes(config) as processes:
+        job = assemble(_with_saved_nodes(config, processes), overrides, processes, sample=True)
+        with processes.together():
+            if processes.rank == 0:
+                print(forecast(job, processes), flush=True)
+
+
+@contextmanager
+def _default_dtype_kept() -> Iterator[None]:
+    earlier = torch.get_default_dtype()
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(earlier)
+
+
+def _setup_processes(config: dict[str, Any]) -> Processes:
+    """`timeout` is yet to be checked, and may only lengthen the time for setting up."""
+    timeout = config["timeout"]
+    is_longer = isinstance(timeout, int | float) and SETUP_SECONDS < timeout < 1e7
+    return Processes(timeout if is_longer else SETUP_SECONDS)
+
+
+def _with_saved_nodes(config: dict[str, Any], processes: Processes) -> dict[str, Any]:
     """A resumed run keeps its nodes, however many processes it now has."""
     out, saved = Path(config["out"]), None
     with processes.together():
-        if config["resume"] == "auto" and config["nodes"] is None and (out / "run.json").exists():
+        if config["resume"] == "auto" and config["nodes"] is None and has_begun(out):
             saved = read_run(out).config.get("nodes")
             try:
                 check_count("nodes", saved)
@@ -50,16 +80,6 @@ def with_saved_nodes(config: dict[str, Any], processes: Processes) -> dict[str, 
                 raise DminimaxError(f"{out / 'config.yaml'} is damaged: {error}") from error
     found = [nodes for nodes in processes.gather(saved) if nodes]
     return {**config, "nodes": found[0]} if found else config
-
-
-def _resume_command(config: dict[str, Any], overrides: list[str], in_sweep: bool) -> str:
-    kept = [word for word in overrides if not word.startswith(("out=", "resume="))]
-    out = config["out"].replace("'", "\\'")
-    out = out if shlex.quote(out) == out and not set(out) & set("=,") else f"'{out}'"
-    command = shlex.join(["dminimax", "train", *kept, f"out={out}", "resume=auto"])
-    return command + (
-        "\nFor the whole sweep, repeat it with out=<its folder> resume=auto" * in_sweep
-    )
 
 
 def _print_summary(summary: dict[str, Any], out: Path) -> None:

@@ -14,13 +14,20 @@ from typing import Any
 import torch
 
 from dminimax.cli import exits
-from dminimax.cli.main import prepare_process
+from dminimax.cli.environment import prepare_process
 from dminimax.errors import DminimaxError
 from dminimax.network.joining import STORE_FILE_VARIABLE
 
 MOST_PROCS = 512
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _GRACE_SECONDS = 5.0  # after one worker fails, for the others to say why and leave
+
+
+def _other_threads() -> set[str]:
+    return {task.name for task in Path("/proc/self/task").glob("*")} - {str(os.getpid())}
+
+
+_THREADS_OF_IMPORTS = _other_threads()
 
 
 def run_workers(work: Callable[[], object], procs: int) -> None:
@@ -35,13 +42,13 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
                 os.kill(worker.pid, signal.SIGTERM if number == signal.SIGINT else number)
 
     with tempfile.TemporaryDirectory(prefix="dminimax-") as meeting:
-        # Workers inherit the deafness to Ctrl-C, so none is interrupted inside an import.
+        # Workers inherit the deafness to Ctrl-C, so none is interrupted while it sets up.
         earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             arguments = (procs, Path(meeting), os.getpid(), work)
             context: Any = torch.multiprocessing.start_processes(
-                _work, arguments, procs, join=False
+                _work, arguments, procs, join=False, start_method=_start_method()
             )
             workers += context.processes
             for number in _STOP_SIGNALS:
@@ -53,9 +60,20 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
                 worker.join()
             for number, handler in earlier.items():
                 signal.signal(number, handler)
-        told = any(Path(meeting).glob("dminimax-told-*"))
+        told = exits.has_told(Path(meeting))
     if failed is not None:
         _raise_failure(failed, workers[failed].exitcode, received, told)
+    if received:  # too late for these workers, but a sweep must not go on
+        raise SystemExit(128 + received[0])
+
+
+def _start_method() -> str:
+    """A fork spares each worker the seconds of importing torch.
+
+    It is unsafe once OpenMP or CUDA has run here, as in a sweep over `procs`; both start threads.
+    """
+    is_fresh = _other_threads() <= _THREADS_OF_IMPORTS and not torch.cuda.is_initialized()
+    return "fork" if sys.platform == "linux" and is_fresh else "spawn"
 
 
 def _wait(workers: Sequence[Any]) -> int | None:
@@ -69,7 +87,7 @@ def _wait(workers: Sequence[Any]) -> int | None:
                 del running[rank]
                 if worker.exitcode and failed is None:
                     failed = rank
-                if worker.exitcode < 0 or worker.exitcode == 1:  # not an orderly stop
+                if worker.exitcode < 0 or worker.exitcode == exits.FAILED:  # not an orderly stop
                     deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
     return failed
 
@@ -78,7 +96,7 @@ def _raise_failure(rank: int, code: int, received: list[int], told: bool) -> Non
     if code > 128 or (received and -code in _STOP_SIGNALS):
         raise SystemExit(128 + received[0] if received else code)
     if told:
-        raise exits.Reported
+        raise exits.Reported(code if code > 0 else exits.FAILED)
     ending = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
     raise DminimaxError(f"the worker of rank {rank} {ending}")
 
@@ -99,5 +117,6 @@ def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Callable[[]
     )
     if "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(max(1, torch.get_num_threads() // procs))
+    multiprocessing.set_start_method(None, force=True)  # DataLoader's start as they usually do
     prepare_process()
     sys.exit(exits.guarded(work))

@@ -15,6 +15,8 @@ from dminimax.errors import DminimaxError, LostContact, first_difference
 from dminimax.network.joining import join, launched, set_timeout
 from dminimax.network.roll_call import EVERYONE, RollCall
 
+SETUP_SECONDS = 300.0  # hosts load their data at different speeds
+
 
 class Processes:
     """Every wait here ends within `timeout` seconds, with the name of who went silent."""
@@ -31,10 +33,9 @@ class Processes:
         self._world.networks += 1
         self.group = self._world.group
         self.store = dist.PrefixStore(f"dminimax/{self._world.networks}", self._world.store)
-        answer_seconds = min(3.0, timeout / 4)
-        self._patience = timedelta(seconds=timeout - answer_seconds)
-        set_timeout(self._patience + timedelta(seconds=answer_seconds), self.group)
-        self._roll_call = RollCall(self.store, self.rank, self.count, answer_seconds)
+        self._answer_seconds = min(3.0, timeout / 4)
+        self._set_timeout(timeout)
+        self._roll_call = RollCall(self.store, self.rank, self.count, self._answer_seconds)
         self.hosts = self.gather(self.hosts[0])
 
     def __enter__(self) -> "Processes":
@@ -81,6 +82,26 @@ class Processes:
         else:
             self._raise_first(self.gather(None), None)
 
+    @contextmanager
+    def apart(self) -> Iterator[None]:
+        """What one rank raises inside leaves the others waiting, so the group is given up."""
+        try:
+            yield
+        except Exception as error:
+            if self.count == 1:
+                raise
+            self.failed = True
+            if isinstance(error, LostContact) or not isinstance(error, DminimaxError):
+                raise
+            raise LostContact(f"{self.describe(self.rank)}: {error}") from error
+
+    @contextmanager
+    def allowing(self, seconds: float) -> Iterator[None]:
+        """Wait at least this long inside."""
+        self._set_timeout(max(seconds, self.timeout))
+        yield
+        self._set_timeout(self.timeout)
+
     def require_agreement(self, facts: Mapping[str, Any]) -> None:
         """gloo aborts or corrupts when messages do not match, so ranks compare notes first."""
         first, *others = self.gather(dict(facts))
@@ -115,6 +136,11 @@ class Processes:
     def close(self) -> None:
         if self.count > 1:
             self._roll_call.close()
+
+    def _set_timeout(self, seconds: float) -> None:
+        if self.count > 1:
+            self._patience = timedelta(seconds=seconds - self._answer_seconds)
+            set_timeout(timedelta(seconds=seconds), self.group)
 
     def _raise_first(self, messages: list[str | None], own: DminimaxError | None) -> None:
         if own is not None and len(set(messages)) == 1:

@@ -20,9 +20,9 @@ class StopAgreement:
 
     def __init__(self, processes: Processes, give_up: Callable[[str], object]) -> None:
         """`give_up` gets the reason when there can be no agreement. It must end the process."""
-        self.signal: int | None = None
         self._processes, self._give_up = processes, give_up
-        self._begun = self._last = 0
+        self._begun = 0
+        self._last: int | None = None
         self._turn = threading.Lock()  # the thread keeps it while it negotiates
         self._closed = threading.Event()
         # Python runs no handler inside a blocked receive, but `signal.set_wakeup_fd` works there.
@@ -38,7 +38,7 @@ class StopAgreement:
     def may_begin(self, step: int) -> bool:
         with self._turn:
             self._begun = step
-            return self.signal is None or step <= self._last
+            return self._last is None or step <= self._last
 
     def close(self) -> None:
         self._closed.set()
@@ -51,29 +51,26 @@ class StopAgreement:
         while not self._closed.wait(polling_seconds(self._processes.count)):
             received = self._received(signals)
             try:
-                if (signal := self._share(received)) is not None:
+                if self._is_asked_of_any(received):
                     with self._turn:
-                        self._last, self.signal = self._agree(), signal
+                        self._last = self._agree()
                     return
             except RuntimeError as error:
-                if received is not None:
+                if received:
                     self._give_up(f"stopped without saving: the rendezvous store is gone ({error})")
 
-    def _received(self, signals: frozenset[int]) -> int | None:
+    def _received(self, signals: frozenset[int]) -> bool:
         try:
-            return next(
-                (number for number in os.read(self._signals, 64) if number in signals), None
-            )
+            return not signals.isdisjoint(os.read(self._signals, 64))
         except BlockingIOError:
-            return None
+            return False
 
-    def _share(self, received: int | None) -> int | None:
+    def _is_asked_of_any(self, received: bool) -> bool:
         if self._processes.count == 1:
             return received
-        store = self._processes.store
-        if received is not None:
-            store.set("stop", str(received))
-        return int(store.get("stop")) if store.check(["stop"]) else None
+        if received:
+            self._processes.store.set("stop", "")
+        return self._processes.store.check(["stop"])
 
     def _agree(self) -> int:
         processes = self._processes

@@ -16,7 +16,7 @@ from typing import Any
 
 from dminimax.errors import DminimaxError, LostContact
 from dminimax.network import Network
-from dminimax.training.storage import deserialize, serialize, write_whole
+from dminimax.training.storage import deserialize, read_whole, serialize, write_whole
 
 FORMAT = 1
 _STEP_FOLDER = re.compile(r"step-(\d+)")
@@ -94,10 +94,7 @@ class Checkpoints:
 
 
 def _read_checked(path: Path, checksum: str) -> dict[str, Any]:
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise DminimaxError(f"{path} cannot be read: {error.strerror}") from error
+    content = read_whole(path)
     if _checksum(content) != checksum:
         raise DminimaxError(f"{path} is damaged: its checksum is wrong")
     part = deserialize(content, path)

@@ -52,6 +52,7 @@ class Evaluator:
         shards = self._job.shards
         if shards is not None and not self._job.settings.gradient_samples:
             return {}
+        self._host.clear_gradients()
         with self._buffers_kept():
             if shards is None:
                 self._host.backward_exact()

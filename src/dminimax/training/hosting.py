@@ -65,6 +65,10 @@ class Host:
             loss = self.problems[node](batch, **self._keywords(players))
         return _differentiate(loss, self.parameters[node], players, share * self._weights[node])
 
+    def clear_gradients(self) -> None:
+        for problem in self.problems.values():
+            problem.zero_grad()
+
     def summed_gradient(self, name: str) -> Tensor:
         """The sum over hosted nodes of a player's `.grad`, as a vector."""
         pieces = zip(*(parameters[name] for parameters in self.parameters.values()), strict=True)
@@ -137,6 +141,12 @@ class BatchedHost(Host):
     def backward_exact(self) -> None:
         self._backward_stacked(None, "xy")
 
+    def clear_gradients(self) -> None:
+        for tensor in self._stacked.values():
+            tensor.grad = None
+        if self.job.shards is not None:  # measuring then takes the nodes in turn
+            super().clear_gradients()
+
     def summed_gradient(self, name: str) -> Tensor:
         if self.job.shards is not None:  # shards of unequal size were taken in turn
             return super().summed_gradient(name)
@@ -154,9 +164,12 @@ class BatchedHost(Host):
 
         keywords = self._keywords(players)
         all_nodes = torch.func.vmap(one_node, in_dims=(0, None if batch is None else 0))
+        versions = [buffer._version for buffer in self._buffers.values()]
         try:
             with self._autocast():
                 losses = all_nodes(self._stacked | self._buffers, batch)
+            if versions != [buffer._version for buffer in self._buffers.values()]:
+                raise RuntimeError("it changes a buffer, as batch norm does")
         except RuntimeError as error:
             raise DminimaxError(
                 f"this problem's loss does not run under vmap; set batch_nodes=false ({error})"
@@ -199,14 +212,16 @@ def _differentiate(
     else:
         passes = [(loss, weight, [p for name in players for p in parameters[name]])]
     for turn, (value, factor, inputs) in enumerate(passes, start=1):
-        if not isinstance(value, Tensor) or value.numel() != (len(inputs[0]) if per_node else 1):
+        count = len(parameters["x"][0]) if per_node else 1
+        if not isinstance(value, Tensor) or value.numel() != count:
             found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
             raise DminimaxError(
                 f"a problem's loss must return a scalar tensor, or a pair of them, not {found}"
             )
-        if value.requires_grad:
-            seed = torch.ones_like(value).mul_(factor)
-            torch.autograd.backward(value, seed, inputs=inputs, retain_graph=turn < len(passes))
+        if value.requires_grad and inputs:
+            # Passing the factor as backward's `gradient` would make torch import sympy.
+            total = (value.flatten() * factor).sum()
+            total.backward(inputs=inputs, retain_graph=turn < len(passes))
     return passes[0][0].detach()
 
 

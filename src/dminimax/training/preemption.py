@@ -2,11 +2,10 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from dminimax.errors import DminimaxError
-from dminimax.network import Network
+from dminimax.network.processes import Processes
 from dminimax.network.stopping import StopAgreement
 
 STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1})
@@ -21,24 +20,34 @@ class Stopped(DminimaxError):
         self.exit_code = 128 + signal_number
 
 
-@contextmanager
-def stop_requests(network: Network, give_up: Callable[[str], object]) -> Iterator[StopAgreement]:
-    interrupts = 0
+class StopRequests:
+    """Inside, a signal to any process makes `may_begin` refuse the same step on all of them."""
 
-    def count_interrupts(number: int, _: object) -> None:
-        nonlocal interrupts
-        interrupts += number == signal.SIGINT
-        if interrupts > 1:  # the user will not wait
-            os._exit(128 + number)
+    def __init__(self, processes: Processes, give_up: Callable[[str], object]) -> None:
+        self._processes = processes
+        self._agreement = StopAgreement(processes, give_up)
+        self._received: list[int] = []
+        self.may_begin = self._agreement.may_begin
 
-    agreement = StopAgreement(network.processes, give_up)
-    earlier_descriptor = signal.set_wakeup_fd(agreement.wakeup_descriptor)
-    earlier = {number: signal.signal(number, count_interrupts) for number in STOP_SIGNALS}
-    agreement.listen(STOP_SIGNALS)
-    try:
-        yield agreement
-    finally:
-        for number, handler in earlier.items():
+    def __enter__(self) -> "StopRequests":
+        self._earlier_descriptor = signal.set_wakeup_fd(self._agreement.wakeup_descriptor)
+        self._earlier = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        self._agreement.listen(STOP_SIGNALS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
             signal.signal(number, handler)
-        signal.set_wakeup_fd(earlier_descriptor)
-        agreement.close()
+        signal.set_wakeup_fd(self._earlier_descriptor)
+        self._agreement.close()
+
+    def raise_if_asked(self, saved_step: int) -> None:
+        """A collective."""
+        received = self._processes.gather(self._received)
+        if numbers := [number for numbers in received for number in numbers]:
+            raise Stopped(min(numbers), saved_step)  # Ctrl-C, before the SIGTERM that it causes
+
+    def _note(self, number: int, _: object) -> None:
+        self._received.append(number)
+        if self._received.count(signal.SIGINT) > 1:  # the user will not wait
+            os._exit(128 + number)

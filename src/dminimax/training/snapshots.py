@@ -8,16 +8,15 @@ from torch import Tensor, nn
 from dminimax.errors import DminimaxError
 from dminimax.optimizer import Minimax
 from dminimax.problem import Problem
+from dminimax.training.claim import check_same_run
 from dminimax.training.hosting import Host
-from dminimax.training.records import check_same_run
 
 
-def capture(host: Host, optimizer: Minimax, seconds: float) -> dict[str, Any]:
+def capture(host: Host, optimizer: Minimax) -> dict[str, Any]:
     """Samples and randomness are functions of the number of draws, so that count is their state."""
     return {
         "identity": host.job.identity,
         "draws": host.draws,
-        "seconds": seconds,
         "optimizer": optimizer.state_dict(),
         "problems": {node: _own_state(problem) for node, problem in host.problems.items()},
     }

@@ -41,6 +41,13 @@ def write_whole(path: Path, content: bytes | memoryview) -> None:
             os.close(folder)
 
 
+def read_whole(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise DminimaxError(f"{path} cannot be read: {error.strerror}") from error
+
+
 def serialize(value: Any) -> memoryview:
     content = io.BytesIO()
     torch.save(value, content)

@@ -1,0 +1,94 @@
+"""What comes before a sweep's first job and after its last, whichever launcher runs them."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from dminimax.cli import exits, report
+from dminimax.cli.configuration import readable_errors, report_options, resume_mode
+from dminimax.cli.overrides import open_key
+from dminimax.errors import DminimaxError
+
+
+class JobFailed(DminimaxError):
+    """Hydra keeps it while it runs the other jobs, and then raises it again."""
+
+
+class Sweep(Callback):
+    """Hydra builds this from conf/config.yaml, and calls it before it writes anything."""
+
+    begun: ClassVar[list["Sweep"]] = []
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        # Hydra would turn anything but an exit into a warning, and carry on.
+        if exit_code := exits.guarded(self._begin, config):
+            raise SystemExit(exit_code)
+
+    def _begin(self, config: DictConfig) -> None:
+        with readable_errors():
+            self._folder = Path(str(config.hydra.sweep.dir)).absolute()
+            self._report = None if config.dry_run else report_options(config.report)
+            _open_swept_options(config.hydra.sweeper)
+            starts_afresh = resume_mode(config.resume) == "never" and not config.dry_run
+        if starts_afresh and self._has_runs():
+            raise DminimaxError(
+                f"out: {self._folder} already holds a sweep. Choose another folder, or continue "
+                "that sweep with resume=auto"
+            )
+        self._new = [path for path in (self._folder, *self._folder.parents) if not path.exists()]
+        self.begun.append(self)
+
+    def end(self) -> None:
+        _wait_for_all_ranks()
+        self._remove_if_unused()
+        if self._report is not None and exits.is_first_rank() and self._has_runs():
+            report.run_after_training(self._folder, self._report)
+
+    def _has_runs(self) -> bool:
+        return any(self._folder.glob("*/run.json"))
+
+    def _remove_if_unused(self) -> None:
+        """Hydra makes folders even for jobs that are refused, or only rehearsed."""
+        for folder in self._folder.glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+        with contextlib.suppress(OSError):
+            if {path.name for path in self._folder.iterdir()} <= {"multirun.yaml"}:
+                (self._folder / "multirun.yaml").unlink(missing_ok=True)
+        for folder in self._new:
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
+@contextlib.contextmanager
+def ending_any_sweep() -> Iterator[None]:
+    """Hydra's own `on_multirun_end` is skipped when a job has failed."""
+    failure = None
+    try:
+        yield
+    except DminimaxError as error:
+        failure = error
+    while Sweep.begun:
+        Sweep.begun.pop().end()
+    # torchrun would answer another rank's failure by ending the first, in mid-report.
+    if failure is not None and (exits.is_first_rank() or not isinstance(failure, JobFailed)):
+        raise failure
+
+
+def _open_swept_options(sweeper: DictConfig) -> None:
+    """Keys in `hydra.sweeper.params` work as they do on the command line."""
+    if sweeper.get("params"):
+        params: Any = OmegaConf.to_container(sweeper.params)
+        with flag_override(sweeper, ["readonly", "struct"], False):
+            sweeper.params = {open_key(key): values for key, values in params.items()}
+
+
+def _wait_for_all_ranks() -> None:
+    if exits.is_among_ranks():
+        from dminimax.network.processes import SETUP_SECONDS, Processes
+
+        Processes(SETUP_SECONDS).close()  # making one is a collective
