@@ -138,6 +138,6 @@ class Adam(_Coordinatewise):
 
 
 def _power(squares: Tensor, exponent: float) -> Tensor:
-    """Finite at zero, and through exp and log, which a CPU does several times faster than pow."""
+    """Finite at zero, and through exp2 and log2, which a CPU does several times faster than pow."""
     floored = squares.clamp(min=torch.finfo(squares.dtype).tiny)
-    return floored.sqrt_() if exponent == 0.5 else floored.log_().mul_(exponent).exp_()
+    return floored.sqrt_() if exponent == 0.5 else floored.log2_().mul_(exponent).exp2_()

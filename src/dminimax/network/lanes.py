@@ -20,12 +20,16 @@ class Scratch:
 
     def __init__(self, like: Tensor) -> None:
         self._memory = like.new_empty(0)
+        self._views: dict[tuple[int, ...], Tensor] = {}
 
     def take(self, *shape: int) -> Tensor:
-        size = math.prod(shape)
-        if size > len(self._memory):
-            self._memory = self._memory.new_empty(size)
-        return self._memory[:size].view(shape)
+        if shape not in self._views:
+            size = math.prod(shape)
+            if size > len(self._memory):
+                self._memory, self._views = self._memory.new_empty(0), {}  # let go, then grow
+                self._memory.resize_(size)
+            self._views[shape] = self._memory[:size].view(shape)
+        return self._views[shape]
 
 
 class Lane:
@@ -69,7 +73,7 @@ class Lane:
         self._absorb(plan)
 
     def _messages(self, own: Tensor, plan: Plan) -> list[tuple[int, Tensor]]:
-        if len(own) == 1:
+        if own.shape[0] == 1:
             return [(peer, own) for peer, _ in plan.sends]
         self._outbox = _with_rows(self._outbox, len(plan.outgoing))
         rows = plan.outgoing.to(own.device, non_blocking=True)
@@ -78,7 +82,7 @@ class Lane:
 
     def _publish(self) -> Tensor:
         """The hosted rows as the neighbours will get them."""
-        return self._pool[: self._copied_rows].copy_(self.values)
+        return _first_rows(self._pool, self._copied_rows).copy_(self.values)
 
     def _absorb(self, plan: Plan) -> None:
         plan.mix(self.values, self._pool, self._scratch.take(*self.values.shape))
@@ -121,7 +125,7 @@ class NarrowLane(Lane):
         )
 
     def _publish(self) -> Tensor:
-        values, own = self.values, self._pool[: self._copied_rows]
+        values, own = self.values, _first_rows(self._pool, self._copied_rows)
         if self._residual is not None:
             values = torch.add(values, self._residual, out=self._scratch.take(*values.shape))
         self._wire.encode(values, own)
@@ -132,7 +136,7 @@ class NarrowLane(Lane):
         pooled = hosted + plan.incoming
         memory = self._scratch.take(pooled + hosted, columns)
         pool, spare = memory[:pooled], memory[pooled:]
-        self._wire.decode(self._pool[:pooled], pool)
+        self._wire.decode(_first_rows(self._pool, pooled), pool)
         # Not at posting time, so that a checkpoint may fall between posting and mixing.
         if self._residual is not None:
             self._residual.add_(torch.sub(self.values, pool[:hosted], out=spare))
@@ -159,6 +163,11 @@ def make_lanes(
     return lanes, residual
 
 
+def _first_rows(buffer: Tensor, rows: int) -> Tensor:
+    """With small tensors, a slice costs as much as the arithmetic."""
+    return buffer if buffer.shape[0] == rows else buffer[:rows]
+
+
 def _with_rows(buffer: Tensor, rows: int) -> Tensor:
     """A buffer grows to the busiest round's needs, and stays."""
-    return buffer if len(buffer) >= rows else buffer.new_empty(rows, buffer.shape[1])
+    return buffer if buffer.shape[0] >= rows else buffer.new_empty(rows, buffer.shape[1])

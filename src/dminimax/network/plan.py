@@ -13,7 +13,7 @@ from dminimax.network.placement import Placement
 class _Pass(NamedTuple):
     """Some rows, each with one of its neighbours. Weights and shares are columns."""
 
-    takers: Tensor
+    takers: Tensor | None  # None for all
     sources: Tensor
     weights: Tensor
     shares: Tensor  # of the weight that the row has taken in so far, this one included
@@ -56,7 +56,7 @@ class Plan:
         Equal rows stay exactly equal that way, where a matrix product drifts in float32.
         """
         for takers, sources, _, shares in self._passes_for(rows):
-            if len(takers) == len(rows):
+            if takers is None:
                 rows.lerp_(torch.index_select(pool, 0, sources, out=scratch), shares)
             else:
                 rows[takers] = rows[takers].lerp_(pool[sources], shares)
@@ -71,11 +71,11 @@ class Plan:
 
     def add_differences(self, rows: Tensor, pool: Tensor, scratch: Tensor) -> None:
         """rows ← rows + W·pool − pool, for rows that the pool holds only roughly."""
-        own = pool[: len(rows)]
+        own = pool[: self._hosted]
         for turn, (takers, sources, weights, _) in enumerate(self._passes_for(rows)):
-            if len(rows) == 1:
+            if self._hosted == 1:
                 rows.addcmul_(pool[turn + 1].sub_(own[0]), weights)
-            elif len(takers) == len(rows):
+            elif takers is None:
                 rows.addcmul_(torch.index_select(pool, 0, sources, out=scratch).sub_(own), weights)
             else:
                 rows[takers] = rows[takers].addcmul_(pool[sources].sub_(own[takers]), weights)
@@ -99,7 +99,7 @@ class Plan:
             shares = self._weights[links] / totals[takers]
             passes.append(
                 _Pass(
-                    torch.from_numpy(takers).to(device),
+                    torch.from_numpy(takers).to(device) if len(takers) < self._hosted else None,
                     torch.from_numpy(self._sources[links]).to(device),
                     torch.from_numpy(self._weights[links, None]).to(device, dtype),
                     torch.from_numpy(shares[:, None]).to(device, dtype),

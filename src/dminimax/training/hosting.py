@@ -159,15 +159,18 @@ class BatchedHost(Host):
         return self._backward_stacked(default_collate(list(batches)), players)
 
     def _backward_stacked(self, batch: Any, players: str) -> Tensor:
-        def one_node(tensors: dict[str, Tensor], batch: Any) -> Loss:
-            return torch.func.functional_call(self.first, tensors, (batch,), keywords)
+        def one_node(*values: Any) -> Loss:
+            own = dict(zip(tensors, values, strict=False))
+            own_batch = None if batch is None else values[-1]
+            return torch.func.functional_call(self.first, own, (own_batch,), keywords)
 
-        keywords = self._keywords(players)
-        all_nodes = torch.func.vmap(one_node, in_dims=(0, None if batch is None else 0))
+        keywords, tensors = self._keywords(players), self._stacked | self._buffers
+        # Flat arguments, because vmap is slow to take nested ones apart.
+        arguments = [*tensors.values()] + ([] if batch is None else [batch])
         versions = [buffer._version for buffer in self._buffers.values()]
         try:
             with self._autocast():
-                losses = all_nodes(self._stacked | self._buffers, batch)
+                losses = torch.func.vmap(one_node)(*arguments)
             if versions != [buffer._version for buffer in self._buffers.values()]:
                 raise RuntimeError("it changes a buffer, as batch norm does")
         except RuntimeError as error:
