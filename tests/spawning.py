@@ -24,17 +24,26 @@ from dminimax.network.joining import STORE_FILE_VARIABLE
 
 _DEADLINE_SECONDS = 300
 
+# A process has one fork server, so this list serves the tests of the command too.
+FORKSERVER = multiprocessing.get_context("forkserver")
+FORKSERVER.set_forkserver_preload(
+    [
+        *("pytest", "dminimax.cli.train", "dminimax.cli.launching", "dminimax.problems"),
+        *("hydra._internal.core_plugins.basic_sweeper", "numpy.random"),
+    ]
+)
+
 
 def spawn(procs: int, work: Callable[..., Any], *arguments: Any) -> list[Any]:
     """What the top-level function `work` returns on each rank: tensors and plain containers."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "dminimax.optimizer"])
     # By file, since pytest imports test modules under names that a worker cannot find.
     call = (inspect.getfile(work), work.__name__, arguments)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workers = [
-            context.Process(target=_work, args=(_environment(rank, procs, folder), folder, *call))
+            FORKSERVER.Process(
+                target=_work, args=(_environment(rank, procs, folder), folder, *call)
+            )
             for rank in range(procs)
         ]
         for worker in workers:

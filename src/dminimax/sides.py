@@ -51,7 +51,7 @@ def per_node(side: object, hosted: int) -> list[Side]:
         return [None] * hosted
     if isinstance(side, Tensor | nn.Sequential) or not isinstance(side, Iterable):
         raise DminimaxError(
-            f"for_nodes takes a list with an entry for each hosted node, not a {type(side).__name__}"
+            f"for_nodes takes a list, with an entry for each node, not a {type(side).__name__}"
         )
     sides = list(side)
     if len(sides) != hosted:

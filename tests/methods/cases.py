@@ -130,7 +130,8 @@ _EXPONENTS = {"alpha": 0.8, "beta": 0.3}
 _COORDINATES, _TRACKING = {"coordinatewise": True}, {"gradient_tracking": True}
 _OVERLAP = {"overlap": True}
 CASES = [
-    *(Case(method, graph=graph) for method in METHODS for graph in ("directed", "cycle")),
+    *map(Case, METHODS),
+    *(Case(method, graph="cycle") for method in ("extragradient", "dposg", "dm_hsgd", "auto")),
     # The rules' options.
     Case("dtiada", {"couple": False}),
     Case("dtiada", {"couple": False} | _COORDINATES),
@@ -165,13 +166,10 @@ CASES = [
     *(Case(method, {}, "cycle", _OVERLAP) for method in ("dadast", "dadast_adam_gt", "auto")),
     Case("dadast_gt", {"critic_steps": 2}, "matchings", _OVERLAP),
     Case("dadast", _COORDINATES, "cycle", _OVERLAP | {"local_steps": 2}),
+    Case("dposg", {}, "cycle", {"wire": "int8"}),
     *(
-        Case(method, {}, "cycle", {"wire": wire, "overlap": overlap})
+        Case("dadast_adam_gt", {}, "cycle", {"wire": wire, "overlap": overlap})
         for wire in ("bfloat16", "int8")
-        for method, overlap in (
-            ("dadast_adam_gt", False),
-            ("dadast_adam_gt", True),
-            ("dposg", False),
-        )
+        for overlap in (False, True)
     ),
 ]

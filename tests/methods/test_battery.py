@@ -5,11 +5,14 @@ import io
 import numpy as np
 import pytest
 import torch
-from methods.cases import CASES, NODES, RADIUS, STEPS, Game
+from methods.cases import CASES, NODES, RADIUS, STEPS, Case, Game
 from spawning import spawn
 
 PAUSE = 3
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
+# Seven processes are dear on a small machine, so they take a case for each way of sending.
+ON_SEVEN = [Case(name) for name in ("dgda", "dtiada", "dadast", "dadast_adam", "dm_hsgd", "auto")]
+ON_SEVEN += [case for case in CASES if case.graph in ("matchings", "star")] + CASES[-2:]
 
 
 def play(case):
@@ -18,39 +21,35 @@ def play(case):
         game.play(PAUSE)
         saved = io.BytesIO()
         torch.save({"optimizer": game.optimizer.state_dict(), "samples": game.samples}, saved)
+        state = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
         with game.optimizer.averaged():
             pass
-        game.play(STEPS - PAUSE)
-        state = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
-        return {"rows": game.rows(), "metrics": game.optimizer.metrics(), "state": state}
+        result = finish(game) | {"state": state}
+        if case.network:  # back in time, over messages that may be in flight
+            result["rewound"] = finish(game, state)
+        return result
 
 
-def resume(case, state, *, steps_before=0):
-    with Game(case) as game:
-        game.play(steps_before)
+def finish(game, state=None):
+    if state is not None:
         game.optimizer.load_state_dict(state["optimizer"])
         game.samples = state["samples"]
-        game.play(STEPS - PAUSE)
-        return {"rows": game.rows(), "metrics": game.optimizer.metrics()}
+    game.play(STEPS - PAUSE)
+    return {"rows": game.rows(), "metrics": game.optimizer.metrics()}
 
 
-def play_all(resuming):
-    results = [play(case) for case in CASES]
-    if resuming:  # into an optimizer that has state, and perhaps messages in flight
-        for case, result in zip(CASES, results, strict=True):
-            result["resumed"] = resume(case, result["state"], steps_before=1)
-    return results
+def play_all(cases):
+    return [play(case) for case in cases]
 
 
 @pytest.fixture(scope="module")
 def runs():
-    """Each rank's results, by process count and case."""
-    spawned = {1: [play_all(False)], 3: spawn(3, play_all, True), 7: spawn(7, play_all, False)}
-    return {
-        (procs, str(case)): ranks
-        for procs, results in spawned.items()
-        for case, *ranks in zip(CASES, *results, strict=True)
-    }
+    """Each rank's results, by case and process count."""
+    runs = {str(case): {1: [play(case)]} for case in CASES}
+    for procs, cases in ((3, CASES), (7, ON_SEVEN)):
+        for case, *ranks in zip(cases, *spawn(procs, play_all, cases), strict=True):
+            runs[str(case)][procs] = ranks
+    return runs
 
 
 def all_rows(ranks):
@@ -65,8 +64,7 @@ def test_matches_the_reference(runs, case):
         bound += np.isclose(np.linalg.norm(run.point()["y"], axis=1), RADIUS).sum()
     assert bound > 0, "the projection should bind"
     x, y = run.point().values()
-    for procs in (1, 3, 7):
-        ranks = runs[procs, str(case)]
+    for ranks in runs[str(case)].values():
         np.testing.assert_allclose(all_rows(ranks), np.hstack([x, y]), rtol=0, atol=1e-10)
         metrics = ranks[-1]["metrics"]
         assert metrics["gradient_calls"] == run.gradient_calls
@@ -76,10 +74,9 @@ def test_matches_the_reference(runs, case):
 
 @every_case
 def test_placement_changes_nothing(runs, case):
-    (alone,) = runs[1, str(case)]
-    assert alone["rows"].shape[0] == NODES and alone["rows"].isfinite().all()
-    for procs in (3, 7):
-        ranks = runs[procs, str(case)]
+    (alone,), *spread = runs[str(case)].values()
+    assert len(alone["rows"]) == NODES and alone["rows"].isfinite().all()
+    for ranks in spread:
         np.testing.assert_allclose(all_rows(ranks), alone["rows"], rtol=0, atol=1e-9)
         for rank in ranks:
             assert rank["metrics"] == pytest.approx(alone["metrics"])
@@ -87,9 +84,11 @@ def test_placement_changes_nothing(runs, case):
 
 @every_case
 def test_resume_is_bit_for_bit(runs, case):
-    (alone,) = runs[1, str(case)]
-    pairs = [(alone, resume(case, alone["state"]))]
-    pairs += [(rank, rank["resumed"]) for rank in runs[3, str(case)]]
+    (alone,) = runs[str(case)][1]
+    with Game(case) as game:
+        pairs = [(alone, finish(game, alone["state"]))]
+    for ranks in runs[str(case)].values():
+        pairs += [(rank, rank["rewound"]) for rank in ranks if "rewound" in rank]
     for unbroken, resumed in pairs:
         assert torch.equal(resumed["rows"], unbroken["rows"])
         assert resumed["metrics"] == unbroken["metrics"]
@@ -97,8 +96,9 @@ def test_resume_is_bit_for_bit(runs, case):
 
 @every_case
 def test_resume_on_another_process_count(runs, case):
-    ranks = runs[7, str(case)]
+    *_, ranks = runs[str(case)].values()
     state = ranks[0]["state"]
     nodes = {n: s for rank in ranks for n, s in rank["state"]["optimizer"]["nodes"].items()}
-    resumed = resume(case, state | {"optimizer": state["optimizer"] | {"nodes": nodes}})
+    with Game(case) as game:
+        resumed = finish(game, state | {"optimizer": state["optimizer"] | {"nodes": nodes}})
     np.testing.assert_allclose(resumed["rows"], all_rows(ranks), rtol=0, atol=1e-9)

@@ -1,0 +1,87 @@
+"""The battery's cases on CUDA, against the same cases on the CPU."""
+
+from contextlib import contextmanager
+
+import pytest
+import torch
+from methods.cases import CASES, METHODS, STEPS, Game
+from spawning import spawn
+from torch import nn
+
+import dminimax as dm
+
+# A narrow wire may round a last-bit difference the other way.
+EXACT = [case for case in CASES if "wire" not in case.network]
+
+
+def play(case, device):
+    """With a save and a load on the way, since a state goes through the CPU."""
+    with Game(case, device=device) as game:
+        game.play(1)
+        game.optimizer.load_state_dict(game.optimizer.state_dict())
+        with game.optimizer.averaged():
+            pass
+        game.play(STEPS - 1)
+        return game.rows(), game.optimizer.metrics()
+
+
+def play_all(gpus):
+    with Game(CASES[0]) as game:
+        device = torch.device("cuda", game.network.rank % gpus)
+    return [play(case, device) for case in CASES]
+
+
+def check(ranks):
+    for case, *results in zip(CASES, *ranks, strict=True):
+        rows, metrics = play(case, "cpu")
+        found = torch.cat([part for part, _ in results])
+        tolerance = 1e-9 if case in EXACT else 0.05
+        assert (found - rows).abs().max() < tolerance, str(case)
+        assert results[0][1]["bytes_sent"] == metrics["bytes_sent"], str(case)
+
+
+@pytest.mark.cuda(devices=1)
+def test_many_nodes_on_one_gpu():
+    check([play_all(1)])
+
+
+@pytest.mark.cuda(devices=1)
+def test_processes_that_share_a_gpu():
+    check(spawn(3, play_all, 1))
+
+
+@pytest.mark.cuda(devices=2)
+def test_nccl_on_two_gpus():
+    check(spawn(2, play_all, 2))
+
+
+@contextmanager
+def host_may_not_wait():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.cuda(devices=1)
+@pytest.mark.parametrize("wire", ["exact", "bfloat16", "int8"])
+@pytest.mark.parametrize("name", METHODS)
+def test_a_step_never_waits_for_the_gpu(name, wire):
+    network = dm.Network(dm.graphs.one_peer(4), wire=wire)
+    xs = [nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).cuda() for _ in network.hosted]
+    ys = [torch.zeros(3, device="cuda", requires_grad=True) for _ in network.hosted]
+    method = getattr(dm.methods, name)()
+    optimizer = dm.Minimax.for_nodes(xs, ys, method, network, project_y=dm.sets.Simplex())
+    batch = torch.randn(8, 3, device="cuda")
+
+    def closure():
+        optimizer.zero_grad()
+        sum(x(batch + y).sin().mean() for x, y in zip(xs, ys, strict=True)).backward()
+
+    for _ in range(2):  # the graph's cycle, whose weights go to the device once
+        optimizer.step(closure)
+    with host_may_not_wait():
+        for _ in range(2):
+            optimizer.step(closure)
+    assert optimizer.metrics()["skipped_gradients"] == 0

@@ -1,0 +1,91 @@
+"""Imports point down the layers, the library stays light, and its names stay put."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dminimax as dm
+
+SOURCE = Path(dm.__file__).parent
+LAYERS = [
+    {"errors", "randomness"},
+    {"graphs", "sets", "player", "sides", "node_states"},
+    {"methods"},
+    {"network"},
+    {"replicas", "diagnostics"},
+    {"optimizer", "problem"},
+    {"problems", "data", "reporting"},
+    {"training"},
+    {"cli"},
+    {"__init__", "__main__"},
+]
+HEIGHT = {name: height for height, layer in enumerate(LAYERS) for name in layer}
+HEAVY = "hydra omegaconf wandb torchvision sklearn matplotlib pandas networkx scipy"
+
+
+def imports():
+    """(top-level part of dminimax, file, dotted name) for each import, lazy ones included."""
+    for path in SOURCE.rglob("*.py"):
+        part = path.relative_to(SOURCE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert not getattr(node, "level", 0), f"{path} has a relative import"
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((part, path, prefix + alias.name) for alias in node.names)
+
+
+IMPORTS = list(imports())
+
+
+def test_imports_point_down():
+    own = [(part, path, n.split(".")[1]) for part, path, n in IMPORTS if n.startswith("dminimax.")]
+    assert own
+    upward = [(p, used) for part, p, used in own if used != part and HEIGHT[used] >= HEIGHT[part]]
+    assert not upward
+
+
+@pytest.mark.parametrize(
+    ("library", "user"), [("hydra", "cli"), ("omegaconf", "cli"), ("torch.distributed", "network")]
+)
+def test_a_library_has_one_user(library, user):
+    launching = "torch.distributed.elastic"  # torchrun's side, which sends nothing
+    names = [(part, f"{name}.") for part, _, name in IMPORTS if not name.startswith(launching)]
+    assert {part for part, name in names if name.startswith(f"{library}.")} == {user}
+
+
+def test_the_public_names_load_nothing_heavy():
+    script = f"""
+import sys, dminimax
+assert "torch" not in sys.modules
+from dminimax import *
+Network(graphs.ring(4))
+print(*set({HEAVY.split()}) & set(sys.modules))
+"""
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (loaded.returncode, loaded.stdout.split()) == (0, []), loaded.stderr
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        (dm, "DminimaxError Minimax Network Problem graphs methods sets"),
+        (dm.sets, "Ball Box NonNegative Simplex"),
+        (
+            dm.methods,
+            "Method auto dadagrad dadam dadast dadast_adam dadast_adam_gt dadast_gt dgda dm_hsgd "
+            "dneada dposg dtiada dtiada_adam extragradient gt_gda",
+        ),
+        (
+            dm.graphs,
+            "Graph complete dense directed_ring exponential from_edges from_matrix from_networkx "
+            "from_sequence grid one_peer random random_matchings ring star torus with_link_loss",
+        ),
+    ],
+    ids=["dminimax", "sets", "methods", "graphs"],
+)
+def test_the_exported_names(module, names):
+    assert sorted(module.__all__) == names.split()
+    assert all(hasattr(module, name) for name in module.__all__)
