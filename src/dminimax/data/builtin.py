@@ -1,6 +1,7 @@
 """The data sets known by name."""
 
 import pickle
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,13 @@ _UNREADABLE = (RuntimeError, OSError, ValueError, TypeError, AssertionError, pic
 
 def digits() -> Corpus:
     """scikit-learn's 1,797 handwritten digits of 8×8 pixels, which need no download."""
-    from sklearn.datasets import load_digits
-
-    loaded = load_digits()
-    images = (loaded.images[:, None] / 16).astype(np.float32)
-    names = [str(digit) for digit in loaded.target_names]
+    # Read where it lies, as importing scikit-learn would cost every worker a second or two.
+    table = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    rows = np.loadtxt(str(table), delimiter=",", dtype=np.int64)
+    images = (rows[:, :-1].reshape(-1, 1, 8, 8) / 16).astype(np.float32)
+    names = [str(digit) for digit in range(10)]
     return Corpus(
-        origin="digits", train=Samples(images, loaded.target), class_names=names, bounded=True
+        origin="digits", train=Samples(images, rows[:, -1]), class_names=names, bounded=True
     )
 
 

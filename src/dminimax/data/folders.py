@@ -6,8 +6,9 @@ from pathlib import Path
 
 from dminimax.data.corpus import UNLABELLED, Corpus, existing_path, in_order, positions
 from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
-from dminimax.data.samples import Samples
-from dminimax.errors import DminimaxError, check_number
+from dminimax.data.pixel_cache import cached_pixels
+from dminimax.data.samples import Inputs, Samples
+from dminimax.errors import DminimaxError, check_flag, check_number
 
 _TEST_FOLDERS = ("test", "val", "valid", "validation")  # in order of preference
 
@@ -18,23 +19,35 @@ def folder(
     size: int | Sequence[int] | None = None,
     channels: int | None = None,
     memory_mb: float = 1024,
+    cache: bool = True,
 ) -> Corpus:
     """Images in `path`/<class>/, or in `path`/train/<class>/ and `path`/test/<class>/.
 
     `size` (a side, or [height, width]) scales and centre-crops them. `channels` is 1 or 3, by
     default as in the files. A set whose pixels exceed `memory_mb` is read a batch at a time.
+    With `cache`, the pixels of a large set that fits are also kept on disk for the next run.
     """
     root = existing_path("path", path, folder=True)
     check_number("memory_mb", memory_mb, at_least=0)
-    listings = [_list_images(part) for part in _train_and_test(root)]
+    check_flag("cache", cache)
+    roots = _train_and_test(root)
+    listings = [_list_images(part) for part in roots]
     class_names = in_order(name for listing in listings for name in listing.values())
     image_format = ImageFormat.choose(list(listings[0]), size, channels)
     streamed = sum(map(len, listings)) * image_format.bytes > memory_mb * 2**20
-    parts = []
-    for listing in listings:
-        files = ImageFiles(list(listing), image_format)
-        labels = positions(listing.values(), class_names)
-        parts.append(Samples(files if streamed else files.read_all(), labels))
+
+    def inputs(part: Path, files: ImageFiles) -> Inputs:
+        if streamed:
+            return files
+        return cached_pixels(part, files) if cache else files.read_all()
+
+    parts = [
+        Samples(
+            inputs(part, ImageFiles(list(listing), image_format)),
+            positions(listing.values(), class_names),
+        )
+        for part, listing in zip(roots, listings, strict=True)
+    ]
     return Corpus(
         origin=str(root),
         train=parts[0],

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 import warnings
 from collections import Counter
 from pathlib import Path
@@ -53,7 +54,7 @@ class Sheet:
         for text in cells.unique():
             first = spellings.setdefault(text.casefold(), text)
             if first != text and len(text) > 1:
-                self._refuse_any(cells == text, column, f"{{}} is spelt {first!r} further up")
+                self._refuse_any(cells == text, column, f"{text!r} is spelt {first!r} further up")
         return cells.tolist()
 
     def numbers(self, columns: list[str]) -> np.ndarray:
@@ -70,6 +71,8 @@ class Sheet:
             cells = rows[column]
             if column in texts:
                 cells = pd.to_numeric(_plain(texts[column], decimal_comma), errors="coerce")
+            elif decimal_comma:
+                self._refuse_any(cells % 1 > 0, column, "a point, in a file of decimal commas")
             values[:, position] = cells
         faults = ~(np.abs(values) <= np.finfo(np.float32).max)
         if faults.any():
@@ -116,9 +119,10 @@ class Sheet:
 
         def promise(row: tuple[int, str, list[str]]) -> tuple[bool, int, int]:
             number, _, cells = row
-            if len(cells) > 1 and _key(label) in map(_key, cells):
+            filled = sum(map(bool, cells))
+            if filled > 1 and _key(label) in map(_key, cells):
                 return True, 0, -number
-            return False, sum(map(bool, cells)), -number
+            return False, filled, -number
 
         return max(rows, key=promise)
 
@@ -156,16 +160,16 @@ class Sheet:
         cell = self._rows[column].iloc[row]
         text = "" if cell != cell else str(cell).strip()
         cause = f"{text[:60]!r} is not a finite number" if text else "the cell is empty"
-        fix = "write it without a thousands separator" if "," in text else "correct it"
+        fix = "correct it"
+        if re.fullmatch(r"[+-]?\d[\d.,' ]+", text):
+            fix = "write it with a decimal point and no thousands separator"
         raise DminimaxError(
             f"{self._place(row, column)}: {cause}; {fix}, or list the column in data.ignore"
         )
 
     def _refuse_any(self, faulty: Any, column: str, cause: str) -> None:
         if faulty.any():
-            row = int(faulty.argmax())
-            cell = repr(self._rows[column].iloc[row])
-            raise DminimaxError(f"{self._place(row, column)}: {cause.replace('{}', cell, 1)}")
+            raise DminimaxError(f"{self._place(int(faulty.argmax()), column)}: {cause}")
 
     def _place(self, row: int, column: str) -> str:
         return f"{self.file}, line {self._rows.index[row]}, column {column!r}"
@@ -186,4 +190,6 @@ def _has_decimal_commas(cells: Any) -> bool:
 
 def _plain(cells: Any, decimal_comma: bool) -> Any:
     cells = cells.str.lower().replace({"true": "1", "false": "0"}).str.replace("−", "-")
-    return cells.str.replace(",", ".") if decimal_comma else cells
+    if decimal_comma:  # a point may then separate thousands, so it must not parse
+        return cells.str.replace(".", "?").str.replace(",", ".")
+    return cells

@@ -73,7 +73,7 @@ def _read(file: Path) -> tuple[Any, list[float]]:
     try:
         matrix, labels = _parse(text)
     except ValueError as error:
-        raise DminimaxError(f"{file}, {_first_fault(text.split(chr(10)))}") from error
+        raise DminimaxError(f"{file}, {_first_fault(text)}") from error
     if not labels:
         raise DminimaxError(f"{file} has no samples")
     if not matrix.nnz:
@@ -114,8 +114,9 @@ def _fault(lines: list[str]) -> str | None:
     return None
 
 
-def _first_fault(lines: list[str]) -> str:
+def _first_fault(text: str) -> str:
     """Find the line by bisection, since the parser does not say."""
+    lines = text.split("\n")
     start, stop = 0, len(lines)
     while stop - start > 1:
         middle = (start + stop) // 2
