@@ -74,7 +74,7 @@ def readable_errors() -> Iterator[None]:
         yield
     except DminimaxError:
         raise
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
         raise DminimaxError(_explain(error)) from error
 
 
@@ -83,6 +83,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file and error.options:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return f"there is no {group} called {name!r}; {suggest(name, error.options)}"
+    if isinstance(error, OSError) and error.filename:
+        return f"cannot use {error.filename}: {error.strerror}"
     if isinstance(error, OverrideParseException):
         return f"cannot read the override {error.override!r}: write key=value"
     if unknown := re.match(r"Could not override '([^']*)'", text):

@@ -15,7 +15,7 @@ from dminimax.cli.configuration import CONF, plain, readable_errors
 from dminimax.cli.invocation import Invocation
 from dminimax.cli.overrides import as_typed
 from dminimax.cli.sweeps import JobFailed, ending_any_sweep
-from dminimax.errors import DminimaxError, check_choice
+from dminimax.errors import check_choice
 
 _LONGEST_GROUP = 128  # W&B refuses more
 _DEFAULT_OBJECTIVES = ("test_accuracy", "auc", "grad_norm_sq", "loss", "step")
@@ -35,10 +35,7 @@ def run(words: list[str]) -> None:
     sys.argv = ["dminimax train", *invocation.for_hydra()]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, to be printed without a traceback
     with ending_any_sweep(), readable_errors():
-        try:
-            job()
-        except OSError as error:
-            raise DminimaxError(f"cannot use {error.filename}: {error.strerror}") from error
+        job()
 
 
 def _run_sweep_job(config: DictConfig, state: Any, invocation: Invocation) -> float | None:
@@ -46,9 +43,8 @@ def _run_sweep_job(config: DictConfig, state: Any, invocation: Invocation) -> fl
         with exits.reported(f"job-{state.job.num}"):
             return _run_job(config, state, invocation)
     except exits.Reported as failure:
-        direction = state.sweeper.get("direction")
-        if direction is not None and failure.exit_code == exits.DIVERGED:  # a search goes on
-            return -math.inf if "maximize" in str(direction) else math.inf
+        if failure.exit_code == exits.DIVERGED:  # a result like any other, and the worst
+            return -math.inf if "maximize" in str(state.sweeper.get("direction")) else math.inf
         raise JobFailed(f"job {state.job.num} of the sweep failed, as its output says") from None
 
 

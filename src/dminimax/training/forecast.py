@@ -80,7 +80,7 @@ def _costs(job: Job, processes: Processes) -> str:
         [
             "For each node",
             f"  parameters: {' + '.join(f'{player.size:,}' for player in players)} (x + y)",
-            f"  bytes sent a step: {_size(degree * per_link / _REHEARSED_STEPS)}",
+            f"  bytes sent a step: {degree * per_link / _REHEARSED_STEPS:,.0f}",
             f"  memory a step: about {_size(sum(memory.values()))}, beside data and torch",
             *(f"    {name}: {_size(count)}" for name, count in memory.items()),
         ]

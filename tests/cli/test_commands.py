@@ -1,0 +1,125 @@
+"""The commands as a new user meets them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import hydra
+import pytest
+import torch
+from commands import QUADRATIC, dminimax, model, rows, train
+from sklearn.datasets import load_digits
+from torch import nn
+
+from dminimax.cli.assembly import assemble
+from dminimax.cli.configuration import CONF, plain
+from dminimax.cli.overrides import for_hydra
+from dminimax.network.processes import Processes
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CHOICES = sorted(
+    f"{path.parent.name}={path.stem}"
+    for path in CONF.glob("*/*.yaml")
+    if path.parent.name != "experiment"
+)
+NEEDS = {
+    "data=none": "problem=quadratic",
+    "data=table": "data.path=0.csv",
+    "data=libsvm": "data.path=0.svm",
+    "partition=local": "data=table data.path={node}.csv",
+    "graph=edges": "graph.edges=[[0,1]]",
+    "graph=matrix": "graph.weights=[[0.5,0.5],[0.5,0.5]]",
+    "graph=sequence": "graph.matrices=[[[0.5,0.5],[0.5,0.5]]]",
+    "graph=networkx": "graph.generator=petersen_graph",
+    "problem=auc": "data=table data.path=0.csv",
+}
+ON_DISK = {"data=mnist", "data=fashion_mnist", "data=cifar10", "data=folder"}
+
+
+def compose(*words):
+    with hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+        return plain(hydra.compose("config", [*map(for_hydra, words), "out=run", "procs=1"]))
+
+
+@pytest.mark.parametrize("choice", CHOICES)
+def test_every_yaml_builds(tmp_path, monkeypatch, request, choice):
+    monkeypatch.chdir(tmp_path)
+    request.addfinalizer(lambda: torch.set_default_dtype(torch.float32))
+    for node in range(4):
+        Path(f"{node}.csv").write_text("a,label\n" + "".join(f"{i},{i % 2}\n" for i in range(20)))
+    Path("0.svm").write_text("".join(f"{i % 2} 1:{i}\n" for i in range(20)))
+    group, name = choice.split("=")
+    if choice in ON_DISK:  # their readers have tests of their own
+        assert hydra.utils.get_object(compose(choice)["data"]["_target_"]).__name__ == name
+        return
+    needs = NEEDS.get(choice, "problem=quadratic" if group in ("graph", "method") else "")
+    config = compose(choice, *needs.split())
+    job = assemble(config, [], Processes(60), sample=True)
+    if target := config[group].get("_target_"):
+        assert job.config[group]["_target_"] == target
+    assert job.problems[0].x is not None
+
+
+@pytest.mark.parametrize("command", ["", "train", "graph", "report", "export"])
+def test_help_fits_a_screen(tmp_path, command):
+    output = dminimax(tmp_path, *command.split(), "--help").succeeded().output
+    assert f"usage: dminimax {command}" in output
+    assert len(output.splitlines()) < 50
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_default_job_loads_no_library_that_it_does_not_use(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "dminimax", "train", "steps=2", "procs=2"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    loaded = [line.rpartition("|")[2].strip() for line in done.stderr.splitlines()]
+    heavy = {"torch._dynamo", "sympy", "sklearn", "pandas", "scipy", "torchvision", "matplotlib"}
+    assert not {*heavy, "wandb", "networkx"} & set(loaded)
+    assert loaded.count("torch.nn") == 1  # the workers have the launcher's
+    (run,) = tmp_path.glob("outputs/*/*")
+    assert f"Finished: {run}" in done.stdout
+    files = {"config.yaml", "metrics.jsonl", "summary.json", "model.pt", "checkpoints"}
+    assert files <= {path.name for path in run.iterdir()}
+
+
+def test_graph_describes_and_draws(tmp_path):
+    words = ("graph", "graph=ring", "--draw", "ring.png", "nodes=4")
+    assert "0.111" in dminimax(tmp_path, *words).succeeded().output  # (1/3)², from W's spectrum
+    assert (tmp_path / "ring.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_dry_run_shows_placement_gap_labels_and_memory(tmp_path):
+    words = ("dry_run=true", "nodes=5", "procs=2", "partition=by_label")
+    output = train(tmp_path, *words).succeeded().output
+    for part in ("rank 1: nodes 2 to 4", "gap", "memory a step"):
+        assert part in output
+    table = output.partition("Label histograms\n")[2].splitlines()[1:6]
+    assert [line.split()[2:].count("0") for line in table] == [8] * 5
+
+
+@pytest.mark.parametrize("out", ["2024_01_05", "mes données (1)"])
+def test_out_is_taken_as_typed_and_flags_go_anywhere(tmp_path, out):
+    (tmp_path / "mine").mkdir()
+    train(tmp_path, "--config-dir", "mine", *QUADRATIC, "--run", f"out={out}").succeeded()
+    assert (tmp_path / out / "summary.json").exists()
+
+
+def test_the_own_problem_example_learns_and_exports_to_a_plain_module(tmp_path):
+    words = ("problem._target_=own_problem.FairClassifier", "steps=100", f"out={tmp_path}")
+    train(EXAMPLES, *words).succeeded()
+    assert rows(tmp_path)[-1]["test_accuracy"] > 0.85
+    assert model(tmp_path)["y.value"].sum().item() == pytest.approx(1)
+
+    dminimax(tmp_path, "export", ".", "--out", "plain.pt").succeeded()
+    module = nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
+    module.load_state_dict(torch.load(tmp_path / "plain.pt", weights_only=True))
+    images, labels = map(torch.tensor, load_digits(return_X_y=True))
+    assert (module(images.float() / 16).argmax(1) == labels).float().mean() > 0.85
+    assert b"dminimax" not in (tmp_path / "plain.pt").read_bytes()
+    assert "exists already" in dminimax(tmp_path, "export", ".", "--out", "plain.pt").error()
+
+
+def test_the_own_data_example_learns(tmp_path):
+    words = ("problem=auc", "data._target_=own_data.rings", "data.noise=0.2", "steps=100")
+    train(EXAMPLES, *words, "procs=2", f"out={tmp_path}").succeeded()
+    assert json.loads((tmp_path / "summary.json").read_text())["auc"] > 0.95

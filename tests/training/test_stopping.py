@@ -1,0 +1,135 @@
+"""Signals, divergence, lost workers and rival runs."""
+
+import os
+import shlex
+import signal
+import socket
+from pathlib import Path
+
+import pytest
+from commands import (
+    QUADRATIC,
+    TOY,
+    Command,
+    assert_same_run,
+    children_of,
+    has_reached,
+    model,
+    rows,
+    session_of,
+    train,
+    wait_until,
+)
+
+ENDLESS = ("train", *QUADRATIC, "steps=10000000", "out=run", "procs=2")
+LOOPBACK = ("0100007F", "0" * 24 + "01000000")  # as /proc writes 127.0.0.1 and ::1
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(folder, *TOY, "procs=2", "out=run").succeeded()
+    return folder / "run"
+
+
+def printed_command(output):
+    (line,) = [line for line in output.splitlines() if line.startswith("  dminimax train ")]
+    return shlex.split(line)[2:]
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1", "SIGINT"])
+def test_a_signal_to_one_worker_stops_all_and_the_printed_command_goes_on(tmp_path, unbroken, name):
+    folder = tmp_path / "it's a, b é"
+    folder.mkdir()
+    stopped = train(folder, *TOY, "procs=2", env={"MISHAP": f"{name} 3 2"})
+    assert stopped.code == 128 + signal.Signals[name]
+    (run,) = folder.glob("outputs/*/*")
+    step = rows(run)[-1]["step"]
+    assert f"\ndminimax: stopped by {name} after step {step}," in stopped.output
+    assert len(list(run.glob(f"checkpoints/step-{step:08d}/*.pt"))) == 2
+    assert not (run / "summary.json").exists()
+    train(folder, *printed_command(stopped.output)).succeeded()
+    assert_same_run(run, unbroken)
+
+
+@pytest.mark.parametrize(
+    ("send", "number"),
+    [(os.kill, signal.SIGTERM), (os.kill, signal.SIGUSR1), (os.killpg, signal.SIGINT)],
+)
+def test_the_launcher_passes_signals_on(tmp_path, send, number):
+    with Command(tmp_path, *ENDLESS) as command:
+        wait_until(lambda: has_reached(tmp_path / "run", 2))
+        send(command.pid, number)
+        result = command.result()
+        assert not session_of(command.pid)
+    assert result.code == 128 + number
+    assert (
+        f"stopped by {number.name} after step {rows(tmp_path / 'run')[-1]['step']},"
+        in result.output
+    )
+
+
+def test_a_stopped_sweep_starts_no_more_jobs_and_resumes_whole(tmp_path, unbroken):
+    words = ("-m", *TOY, "seed=0,1")
+    stopped = train(tmp_path, *words, env={"MISHAP": "SIGTERM 3 8"})  # in the very last step
+    (sweep,) = tmp_path.glob("multirun/*/*")
+    assert stopped.code == 143
+    assert not (sweep / "1").exists()
+    train(tmp_path, *printed_command(stopped.output)).succeeded()
+    assert_same_run(sweep / "0", unbroken, 1e-9)
+    assert (sweep / "1/summary.json").exists()
+
+
+def listening_addresses(pids):
+    inodes = {os.path.realpath(fd) for pid in pids for fd in Path(f"/proc/{pid}/fd").iterdir()}
+    lines = [
+        line
+        for table in Path("/proc/net").glob("tcp*")
+        for line in table.read_text().splitlines()[1:]
+    ]
+    return [
+        fields[1].partition(":")[0]
+        for fields in map(str.split, lines)
+        if fields[3] == "0A" and any(name.endswith(f"socket:[{fields[9]}]") for name in inodes)
+    ]
+
+
+def test_workers_listen_on_loopback_hold_their_folder_and_end_with_their_launcher(tmp_path):
+    with Command(tmp_path, *ENDLESS) as command:
+        wait_until(lambda: has_reached(tmp_path / "run", 2))
+        assert len(children_of(command.pid)) == 2
+        addresses = listening_addresses(session_of(command.pid))
+        assert addresses
+        assert set(addresses) <= set(LOOPBACK)
+
+        rival = train(tmp_path, *ENDLESS[1:], "procs=1", "resume=auto")
+        assert "another run is writing" in rival.error()
+
+        os.kill(command.pid, signal.SIGKILL)
+        wait_until(lambda: not session_of(command.pid))
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP"])
+def test_a_dead_or_frozen_neighbour_is_named(tmp_path, name):
+    words = ("train", *TOY, "procs=4", "timeout=6")
+    with Command(tmp_path, *words, env={"MISHAP": f"{name} 2 3"}) as command:
+        assert f"node 2 on host {socket.gethostname()} went silent" in command.result().error()
+        assert not session_of(command.pid)
+
+
+def test_divergence_stops_all_ranks_and_keeps_the_last_good_checkpoint(tmp_path):
+    words = (*TOY, "procs=2", "steps=100", "out=run")
+    result = train(tmp_path, *words, env={"MISHAP": "nan 3 6"})
+    assert "diverged at step 6" in result.error()
+    assert "node 3" in result.error()
+    assert result.code == 3
+    assert all(value.isfinite().all() for value in model(tmp_path / "run").values())
+    assert not (tmp_path / "run/summary.json").exists()
+    train(tmp_path, *words, "steps=20", "resume=auto").succeeded()
+
+
+def test_the_warning_about_gradients_comes_from_one_rank(tmp_path):
+    words = (*QUADRATIC, "method=dgda", "method.lr_x=1e200", "steps=100", "procs=2")
+    result = train(tmp_path, *words)
+    assert "diverged at step" in result.error()
+    assert result.output.count("warning") <= 1
