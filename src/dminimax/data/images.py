@@ -134,7 +134,7 @@ def _size_of(file: str) -> tuple[int, int]:
 
 
 def _checked_size(size: int | Sequence[int]) -> tuple[int, int]:
-    sides = list(size) if isinstance(size, list | tuple) else [size, size]
+    sides = list(size) if isinstance(size, Sequence) else [size, size]
     if len(sides) != 2:
         raise OptionError(f"size must be a side or [height, width], not {size!r}")
     for side in sides:
