@@ -103,8 +103,8 @@ def sgd(parameters: Parameters) -> torch.optim.Optimizer:
     )  # on a CPU, foreach and fused are no faster
 
 
-def adam(parameters: Parameters, lr: float = 1e-3) -> torch.optim.Optimizer:
-    return torch.optim.Adam(_players(parameters), lr=lr, fused=True)
+def adam(parameters: Parameters) -> torch.optim.Optimizer:
+    return torch.optim.Adam(_players(parameters), lr=1e-3, fused=True)
 
 
 def _players(parameters: Parameters) -> list[dict]:

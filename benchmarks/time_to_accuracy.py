@@ -18,27 +18,31 @@ from benchmarks import contenders, hosts, workload
 from benchmarks.tables import print_table
 
 HOSTS, TARGET, TEST_EVERY = 4, 0.97, 100
+PIXEL_MEAN, PIXEL_STD = 0.1307, 0.3081
 
 # A step, and the context in which the model is the one to test.
 Training = tuple[contenders.Step, Callable[[], AbstractContextManager]]
 
 
-def ddp(model: workload.Workload, lr: float, compress: bool = False) -> Training:
-    adam = partial(contenders.adam, lr=lr)
-    return contenders.ddp(model, adam, bucket=25, compress=compress), contextlib.nullcontext
+def ddp(model: workload.Workload, compress: bool = False) -> Training:
+    step = contenders.ddp(model, contenders.adam, bucket=4, compress=compress)
+    return step, contextlib.nullcontext
 
 
-def gossip(model: workload.Workload, lr: float, wire: str) -> Training:
-    method = dm.methods.dadast_adam(lr, lr, track_every=contenders.TRACK_EVERY)
-    network = dm.Network(dm.graphs.one_peer(), overlap=True, wire=wire)
+def gossip(model: workload.Workload) -> Training:
+    """With gradient tracking, without which nodes this unlike learn far more slowly."""
+    method = dm.methods.dadast_adam(
+        3e-4, 3e-4, track_every=contenders.TRACK_EVERY, gradient_tracking=True
+    )
+    network = dm.Network(dm.graphs.one_peer(), overlap=True, wire="bfloat16")
     optimizer = dm.Minimax(model.x, model.y, method, network)
     return contenders.step_of(model, optimizer), optimizer.averaged
 
 
 LINE_UP = {
-    "DDP, Adam": partial(ddp, lr=3e-3),
-    "DDP float16, Adam": partial(ddp, lr=3e-3, compress=True),
-    "dadast_adam, track_every+overlap+bfloat16": partial(gossip, lr=1e-3, wire="bfloat16"),
+    "DDP, Adam": ddp,
+    "DDP float16, Adam": partial(ddp, compress=True),
+    "dadast_adam, gradient_tracking+track_every+overlap+bfloat16": gossip,
 }
 
 
@@ -95,7 +99,8 @@ def _shard(root: str, train: bool) -> TensorDataset:
     """This host's quarter of the images sorted by label, which holds three or four digits."""
     mnist = MNIST(root, train=train)
     mine = mnist.targets.argsort(stable=True).chunk(HOSTS)[dist.get_rank()]
-    return TensorDataset(mnist.data[mine].flatten(1) / 255, mnist.targets[mine])
+    pixels = mnist.data[mine].flatten(1) / 255
+    return TensorDataset((pixels - PIXEL_MEAN) / PIXEL_STD, mnist.targets[mine])
 
 
 if __name__ == "__main__":
