@@ -1,4 +1,4 @@
-"""A small GAN in a loop of your own. The data are four clusters, shared out among the nodes.
+"""A small GAN in a loop of your own. The data lie on a circle, and each node sees one arc.
 
 python examples/own_loop_gan.py
 torchrun --nproc-per-node 4 examples/own_loop_gan.py
@@ -10,7 +10,6 @@ from torch.nn.functional import softplus
 
 import dminimax as dm
 
-CENTRES = torch.tensor([[1.0, 1.0], [1.0, -1.0], [-1.0, -1.0], [-1.0, 1.0]])
 BATCH, LATENTS = 128, 2
 
 
@@ -22,14 +21,14 @@ def mlp(inputs: int, outputs: int) -> nn.Module:
 
 net = dm.Network(dm.graphs.exponential())
 torch.manual_seed(net.rank)
-own_centres = CENTRES[net.rank % len(CENTRES) :: net.nodes]
 
 G, D = mlp(LATENTS, 2), mlp(2, 1)
-method = dm.methods.dadast_adam_gt(lr_x=2e-3, lr_y=2e-2, betas=(0.5, 0.9))
+method = dm.methods.dadast_adam_gt(lr_x=1e-3, lr_y=5e-2, betas=(0.5, 0.9))
 opt = dm.Minimax(G, D, method, net)
 
 for _ in range(600):
-    real = own_centres[torch.randint(len(own_centres), [BATCH])] + 0.1 * torch.randn(BATCH, 2)
+    angles = 2 * torch.pi * (net.rank + torch.rand(BATCH)) / net.nodes
+    real = torch.column_stack([angles.cos(), angles.sin()]) + 0.05 * torch.randn(BATCH, 2)
     on_real, on_fake = D(real), D(G(torch.randn(BATCH, LATENTS)))
     opt.zero_grad()
     opt.backward(  # each player minimises its own loss, so nothing needs detaching
@@ -39,7 +38,8 @@ for _ in range(600):
     opt.step()
 
 with opt.averaged(), torch.no_grad():
-    distances = torch.cdist(G(torch.randn(2000, LATENTS)), CENTRES)
+    samples = G(torch.randn(2000, LATENTS))
 if net.rank == 0:
-    shares = (distances < 0.4).float().mean(0)
-    print("share of samples at each cluster:", *(f"{share:.2f}" for share in shares))
+    near = samples[(samples.norm(dim=1) - 1).abs() < 0.25]
+    shares = torch.histc(torch.atan2(*near.T), 4, -torch.pi, torch.pi) / len(samples)
+    print("share of samples near each quarter of the circle:", *(f"{s:.2f}" for s in shares))

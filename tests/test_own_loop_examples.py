@@ -34,7 +34,7 @@ def test_own_loop_under_torchrun():
     assert_classifies(ended.stdout, nodes=2)
 
 
-def test_the_gan_finds_every_cluster(capsys):
+def test_the_gan_covers_the_circle(capsys):
     runpy.run_path(str(EXAMPLES / "own_loop_gan.py"))
     shares = [float(share) for share in capsys.readouterr().out.partition(":")[2].split()]
     assert len(shares) == 4 and min(shares) > 0.05 and sum(shares) > 0.6

@@ -15,7 +15,7 @@ from dminimax.methods.oracle import Request
 from dminimax.network import Network
 from dminimax.replicas import Replicas
 from dminimax.sets import Projection, describe_projection
-from dminimax.sides import Side, per_node
+from dminimax.sides import Side, per_holder
 
 
 class Minimax(torch.optim.Optimizer):
@@ -34,6 +34,10 @@ class Minimax(torch.optim.Optimizer):
 
     # Without this, GradScaler skips step() after an overflow, and the neighbours wait for it.
     _step_supports_amp_scaling = True
+
+    _model: Replicas
+    _engine: Engine
+    _averaging: bool
 
     def __init__(
         self,
@@ -70,9 +74,9 @@ class Minimax(torch.optim.Optimizer):
         """
         _check_types(method, network, project_y)
         with network.processes.together():
-            xs, ys = ([s] if stacked else per_node(s, len(network.hosted)) for s in (x, y))
+            xs, ys = (per_holder(side, len(network.hosted), stacked=stacked) for side in (x, y))
         optimizer = cls.__new__(cls)
-        optimizer._set_up(xs, ys, method, network, project_y, stacked=stacked)  # type: ignore[arg-type]
+        optimizer._set_up(xs, ys, method, network, project_y, stacked=stacked)
         return optimizer
 
     @property

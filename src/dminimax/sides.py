@@ -1,6 +1,7 @@
 """What the user hands Minimax for one player, sorted into parameters and buffers."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +47,10 @@ class Holding:
         torch._foreach_copy_(targets, self._finite_statistics.split(sizes))
 
 
-def per_node(side: object, hosted: int) -> list[Side]:
+def per_holder(side: Any, hosted: int, *, stacked: bool) -> list[Side]:
+    """A side for each hosted node, or the one that holds them all."""
+    if stacked:
+        return [side]
     if side is None:
         return [None] * hosted
     if isinstance(side, Tensor | nn.Sequential) or not isinstance(side, Iterable):

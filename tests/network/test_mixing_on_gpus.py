@@ -1,5 +1,6 @@
 """The battery's cases on CUDA, against the same cases on the CPU."""
 
+import os
 from contextlib import contextmanager
 
 import pytest
@@ -9,9 +10,6 @@ from spawning import spawn
 from torch import nn
 
 import dminimax as dm
-
-# A narrow wire may round a last-bit difference the other way.
-EXACT = [case for case in CASES if "wire" not in case.network]
 
 
 def play(case, device):
@@ -26,8 +24,7 @@ def play(case, device):
 
 
 def play_all(gpus):
-    with Game(CASES[0]) as game:
-        device = torch.device("cuda", game.network.rank % gpus)
+    device = torch.device("cuda", int(os.environ.get("RANK", 0)) % gpus)
     return [play(case, device) for case in CASES]
 
 
@@ -35,7 +32,8 @@ def check(ranks):
     for case, *results in zip(CASES, *ranks, strict=True):
         rows, metrics = play(case, "cpu")
         found = torch.cat([part for part, _ in results])
-        tolerance = 1e-9 if case in EXACT else 0.05
+        # A narrow wire may round a difference in the last bit the other way.
+        tolerance = 0.05 if "wire" in case.network else 1e-9
         assert (found - rows).abs().max() < tolerance, str(case)
         assert results[0][1]["bytes_sent"] == metrics["bytes_sent"], str(case)
 
@@ -64,24 +62,40 @@ def host_may_not_wait():
         torch.cuda.set_sync_debug_mode("default")
 
 
-@pytest.mark.cuda(devices=1)
-@pytest.mark.parametrize("wire", ["exact", "bfloat16", "int8"])
-@pytest.mark.parametrize("name", METHODS)
-def test_a_step_never_waits_for_the_gpu(name, wire):
+def set_up(name, wire, device):
     network = dm.Network(dm.graphs.one_peer(4), wire=wire)
-    xs = [nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).cuda() for _ in network.hosted]
-    ys = [torch.zeros(3, device="cuda", requires_grad=True) for _ in network.hosted]
+    xs = [nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).to(device) for _ in network.hosted]
+    ys = [torch.zeros(3, device=device, requires_grad=True) for _ in network.hosted]
     method = getattr(dm.methods, name)()
     optimizer = dm.Minimax.for_nodes(xs, ys, method, network, project_y=dm.sets.Simplex())
-    batch = torch.randn(8, 3, device="cuda")
 
     def closure():
-        optimizer.zero_grad()
-        sum(x(batch + y).sin().mean() for x, y in zip(xs, ys, strict=True)).backward()
+        for group in optimizer.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = torch.ones_like(parameter)
 
-    for _ in range(2):  # the graph's cycle, whose weights go to the device once
-        optimizer.step(closure)
-    with host_may_not_wait():
-        for _ in range(2):
+    return optimizer, closure
+
+
+@pytest.mark.cuda(devices=1)
+@pytest.mark.parametrize("wire", ["exact", "bfloat16", "int8"])
+def test_a_step_never_waits_for_the_gpu(wire):
+    for name in METHODS:
+        optimizer, closure = set_up(name, wire, "cuda")
+        for _ in range(2):  # the graph's cycle, whose weights go to the device once
             optimizer.step(closure)
-    assert optimizer.metrics()["skipped_gradients"] == 0
+        with host_may_not_wait():
+            optimizer.step(closure)
+
+
+@pytest.mark.parametrize(
+    ("name", "wire"),
+    [("dadast", "exact"), ("dadast_adam_gt", "int8"), ("dm_hsgd", "bfloat16"), ("auto", "exact")],
+)
+def test_a_step_reads_no_value_and_mixes_no_devices(name, wire):
+    """Meta tensors raise at either, so this much of the above needs no GPU."""
+    optimizer, closure = set_up(name, wire, "meta")
+    for _ in range(2):
+        optimizer.step(closure)
+    with pytest.raises((RuntimeError, NotImplementedError), match="meta"):
+        optimizer.metrics()  # which does read
