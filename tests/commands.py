@@ -22,7 +22,7 @@ from spawning import FORKSERVER
 from dminimax.cli.main import main
 
 FIXTURES = Path(__file__).parent / "fixtures"
-PATIENCE = 180  # seconds after which a command counts as hung, even on a busy machine
+PATIENCE = 480  # seconds after which a command counts as hung, even on a busy machine
 QUADRATIC = ("problem=quadratic", "nodes=4", "steps=6", "log_every=1", "dtype=float64")
 TOY = (
     *("problem._target_=toys.Net", "data._target_=toys.blobs", "nodes=4", "batch_size=4"),

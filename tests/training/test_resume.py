@@ -186,3 +186,12 @@ def test_a_version_1_folder_exports_resumes_and_reports(tmp_path):
 
     dminimax(tmp_path, "report", "run").succeeded()
     assert "dadast_adam_gt" in (run / "report/index.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.cuda(1)
+def test_workers_on_a_gpu_resume_to_the_unbroken_run(tmp_path):
+    words = (*TOY, "device=cuda", "procs=2", "resume=auto")
+    train(tmp_path, *words, "out=unbroken").succeeded()
+    for steps in (4, 8):
+        train(tmp_path, *words, f"steps={steps}", "out=run").succeeded()
+    assert_same_run(tmp_path / "run", tmp_path / "unbroken")

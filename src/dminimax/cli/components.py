@@ -90,7 +90,8 @@ def _parameters(target: Callable[..., Any]) -> tuple[dict[str, Any], bool]:
         signature = inspect.signature(target)
     except ValueError:  # a built-in function
         return {}, True
-    defaults, takes_any = {}, False
+    defaults: dict[str, Any] = {}
+    takes_any = False
     for name, parameter in signature.parameters.items():
         if parameter.kind is parameter.VAR_KEYWORD:
             # `**parts: Unpack[Parts]` lists its names, but not their defaults.

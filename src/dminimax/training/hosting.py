@@ -32,12 +32,14 @@ class Host:
         self._dtype = getattr(torch, job.settings.dtype)
         self._weights = {node: job.weight(node) for node in self.problems}
         self._takes_players = "players" in inspect.signature(self.first.loss).parameters
-        self._sampler = job.shards and Sampler(
-            job.shards,
-            batch_size=job.settings.batch_size,
-            seed=job.settings.seed,
-            workers=job.settings.loader_workers,
-        )
+        self._sampler = None
+        if job.shards is not None:
+            self._sampler = Sampler(
+                job.shards,
+                batch_size=job.settings.batch_size,
+                seed=job.settings.seed,
+                workers=job.settings.loader_workers,
+            )
         self._batches: Sequence[Any] = []
 
     def make_optimizer(self, network: Network) -> Minimax:
@@ -127,7 +129,8 @@ class BatchedHost(Host):
 
     def make_optimizer(self, network: Network) -> Minimax:
         optimizer = Minimax.for_nodes(
-            *self._players.values(),
+            self._players["x"],
+            self._players["y"],
             self.job.method,
             network,
             project_y=self.job.project_y,

@@ -74,8 +74,12 @@ class _Run:
                 print(f"Resuming {self.job.out} after step {self.step}", file=sys.stderr)
 
     def train(self, give_up: Callable[[str], object]) -> dict[str, Any]:
+        def give_up_below_bar(reason: str) -> None:
+            self.progress.close()
+            give_up(reason)
+
         settings = self.settings
-        with StopRequests(self.network.processes, give_up) as stop:
+        with StopRequests(self.network.processes, give_up_below_bar) as stop:
             if self.saved_step is None:
                 self.log(None, evaluate=True)
             while self.step < settings.steps:
