@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 
 import torch
+import torch.distributed as dist
 from torch import Tensor
 from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compress_hook
 from torch.nn.parallel import DistributedDataParallel
+from torch.nn.utils import parameters_to_vector
 
 import dminimax as dm
 from benchmarks.workload import Batch, Workload
@@ -30,7 +32,7 @@ TRACK_EVERY = 10
 def line_up(family: str, graph: str, buckets: Iterable[int]) -> dict[str, Contender]:
     """The peers, at each bucket size in MB, and dminimax in each mode."""
     optimizer = {"sgd": sgd, "adam": adam}[family]
-    contenders: dict[str, Contender] = {"compute": compute}
+    contenders: dict[str, Contender] = {"compute": compute, "compute+wire": compute_and_wire}
     for name, peer in {
         "DDP": ddp,
         "DDP float16": partial(ddp, compress=True),
@@ -59,6 +61,23 @@ def compute(model: Workload) -> Step:
     def step(batch: Batch) -> None:
         model.zero_grad()
         model(batch).backward()
+
+    return step
+
+
+def compute_and_wire(model: Workload) -> Step:
+    """The same, then one model sent and one received: the floor for exact gossip."""
+    passes, rank, procs = compute(model), dist.get_rank(), dist.get_world_size()
+    outbox = parameters_to_vector(model.parameters()).detach()
+    messages = [
+        dist.P2POp(dist.irecv, torch.empty_like(outbox), (rank - 1) % procs),
+        dist.P2POp(dist.isend, outbox, (rank + 1) % procs),
+    ]
+
+    def step(batch: Batch) -> None:
+        passes(batch)
+        for work in dist.batch_isend_irecv(messages):
+            work.wait()
 
     return step
 
@@ -98,9 +117,8 @@ def step_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Step:
 
 
 def sgd(parameters: Parameters) -> torch.optim.Optimizer:
-    return torch.optim.SGD(
-        _players(parameters), lr=0.01
-    )  # on a CPU, foreach and fused are no faster
+    # On a CPU, foreach and fused are no faster.
+    return torch.optim.SGD(_players(parameters), lr=0.01)
 
 
 def adam(parameters: Parameters) -> torch.optim.Optimizer:

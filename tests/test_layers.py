@@ -51,8 +51,7 @@ def test_imports_point_down():
     ("library", "user"), [("hydra", "cli"), ("omegaconf", "cli"), ("torch.distributed", "network")]
 )
 def test_a_library_has_one_user(library, user):
-    launching = "torch.distributed.elastic"  # torchrun's side, which sends nothing
-    names = [(part, f"{name}.") for part, _, name in IMPORTS if not name.startswith(launching)]
+    names = [(part, f"{name}.") for part, _, name in IMPORTS]
     assert {part for part, name in names if name.startswith(f"{library}.")} == {user}
 
 

@@ -3,7 +3,8 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 
 
 class DminimaxError(ValueError):
@@ -20,6 +21,15 @@ class LostContact(DminimaxError):
 
 class Diverged(DminimaxError):
     """Gradients or parameters are no longer finite. It is raised on every rank."""
+
+
+@contextmanager
+def options_of(group: str) -> Iterator[None]:
+    """Name the config group in messages about its options."""
+    try:
+        yield
+    except OptionError as error:
+        raise DminimaxError(f"{group}.{error}") from error
 
 
 def check_number(

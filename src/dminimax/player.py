@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from dminimax.errors import DminimaxError
 
-# On a CPU a block should fit the cache. On a GPU, fewer and larger kernels pay.
-_BLOCK_COLUMNS = {"cpu": 2**18}
+# Each block costs a message and a few calls, but the first is not sent until it is updated.
+_BLOCK_COLUMNS = {"cpu": 2**20}
 _ACCELERATOR_BLOCK_COLUMNS = 2**22
 
 
@@ -123,7 +123,7 @@ class Player:
         limit = _BLOCK_COLUMNS.get(self.rows.device.type, _ACCELERATOR_BLOCK_COLUMNS)
         edges, starts, after_large = self._edges, [], True
         for index in range(len(self.shapes)):
-            large = edges[index + 1] - edges[index] >= limit // 2
+            large = edges[index + 1] - edges[index] >= limit // 8
             if large or after_large or edges[index + 1] - edges[starts[-1]] > limit:
                 starts.append(index)
             after_large = large

@@ -25,6 +25,7 @@ REFUSED = {
     "resume=auto": "needs an out that stays the same",
     "report.pannels=graph": "did you mean panels?",
     "stepsizes.dadast=3": "stepsizes.dadast must be [lr_x, lr_y]",
+    "stepsizes.dadsat=[1,1]": "did you mean dadast?",
     "method.lr_x=-1": "method.lr_x must be at least 0",
     "method.lr_z=1": "method.lr_z is not an option",
     "method.alpha=0.3 method.beta=0.6": "alpha",

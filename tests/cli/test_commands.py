@@ -8,7 +8,7 @@ from pathlib import Path
 import hydra
 import pytest
 import torch
-from commands import QUADRATIC, dminimax, model, rows, train
+from commands import QUADRATIC, TOY, dminimax, model, rows, train
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -123,3 +123,29 @@ def test_the_own_data_example_learns(tmp_path):
     words = ("problem=auc", "data._target_=own_data.rings", "data.noise=0.2", "steps=100")
     train(EXAMPLES, *words, "procs=2", f"out={tmp_path}").succeeded()
     assert json.loads((tmp_path / "summary.json").read_text())["auc"] > 0.95
+
+
+def test_a_plain_function_in_the_class_body_projects_y(tmp_path):
+    train(tmp_path, *TOY, "problem._target_=toys.Clipped", "out=run").succeeded()
+    y = model(tmp_path / "run")["y.value"]
+    assert y.min() >= 0.25 and y.max() <= 0.5
+
+
+@pytest.mark.parametrize("problem", ["robust", "adversarial", "auc", "group_dro", "gan"])
+def test_autocast_changes_a_loss_by_rounding_only(tmp_path, problem):
+    words = [
+        f"problem={problem}",
+        "steps=1",
+        "nodes=2",
+        "gradient_samples=0",
+        "autocast=false,true",
+    ]
+    words += ["problem.scores=none"] * (problem == "gan")
+    train(tmp_path, "-m", *words, "out=sweep").succeeded()
+    exact, narrow = (rows(tmp_path / "sweep" / job)[-1]["loss"] for job in "01")
+    assert narrow != exact and narrow == pytest.approx(exact, abs=0.05)
+
+
+def test_a_graph_with_too_many_possible_edges_trains_without_listing_them(tmp_path):
+    train(tmp_path, *QUADRATIC, "graph=random_matchings", "nodes=200", "out=run").succeeded()
+    assert json.loads((tmp_path / "run/run.json").read_text())["graph"]["edges"] is None

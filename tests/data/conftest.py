@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dminimax import data
+from dminimax.data.shards import distribute
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +19,7 @@ def load():
 
     def load(source, partition=None, *, nodes=1, seed=0, **options):
         placement = {"nodes": nodes, "hosted": range(nodes), "gather": lambda value: [value]}
-        return data.distribute(source, options, partition or data.iid(), seed=seed, **placement)
+        return distribute(source, options, partition or data.iid(), seed=seed, **placement)
 
     return load
 
@@ -45,7 +46,7 @@ def load_apart():
 
             placement = {"nodes": nodes, "hosted": range(node, node + 1), "gather": gather}
             with turn:
-                return data.distribute(sources[node], options, partition, seed=0, **placement)
+                return distribute(sources[node], options, partition, seed=0, **placement)
 
         with ThreadPoolExecutor(nodes) as pool:
             return [pool.submit(run, node) for node in range(nodes)], wire

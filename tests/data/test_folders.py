@@ -6,6 +6,7 @@ from PIL import Image
 from dminimax import data
 from dminimax.data import pixel_cache
 from dminimax.data.images import ImageFormat
+from dminimax.data.sampler import Sampler
 from dminimax.errors import DminimaxError
 
 
@@ -82,7 +83,7 @@ def test_a_corrupt_image_is_named_at_loading_or_from_a_worker(load, root, save, 
     with pytest.raises(DminimaxError, match=message):
         load(data.folder, path=root)
     shards = load(data.folder, path=root, memory_mb=0, channels=3)
-    sampler = data.Sampler(shards, batch_size=2, seed=0, workers=1)
+    sampler = Sampler(shards, batch_size=2, seed=0, workers=1)
     with pytest.raises(DminimaxError, match=message):
         sampler.draw(0)
     sampler.close()

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch.utils.data import Dataset, TensorDataset
 
-from dminimax import data
+from dminimax.data.sampler import Sampler
 
 
 class Jittered(Dataset):
@@ -27,7 +27,7 @@ def inputs(sampler, indices, position=0):
 
 @pytest.mark.parametrize(("count", "batch_size"), [(1, 8), (7, 32), (7, 9000), (5000, 384)])
 def test_batches_are_full_and_every_epoch_visits_each_sample_once(load, count, batch_size):
-    sampler = data.Sampler(load(numbered, count=count), batch_size=batch_size, seed=0)
+    sampler = Sampler(load(numbered, count=count), batch_size=batch_size, seed=0)
     drawn = inputs(sampler, range(30))
     assert len(drawn) == 30 * batch_size
     epochs = drawn[: len(drawn) // count * count].view(-1, count)
@@ -37,13 +37,11 @@ def test_batches_are_full_and_every_epoch_visits_each_sample_once(load, count, b
 
 def test_a_draw_depends_only_on_seed_node_and_index(load):
     shards = load(numbered, nodes=3, count=90)
-    everyone = data.Sampler(shards, batch_size=500, seed=0)
+    everyone = Sampler(shards, batch_size=500, seed=0)
     expected = inputs(everyone, range(20), position=2)[-2500:]
 
     def alone(node, seed):
-        sampler = data.Sampler(
-            replace(shards, train={node: shards.train[2]}), batch_size=500, seed=seed
-        )
+        sampler = Sampler(replace(shards, train={node: shards.train[2]}), batch_size=500, seed=seed)
         return inputs(sampler, range(15, 20))
 
     assert torch.equal(alone(2, seed=0), expected)
@@ -54,11 +52,11 @@ def test_a_draw_depends_only_on_seed_node_and_index(load):
 def test_augmentation_is_fresh_repeatable_and_the_same_in_workers(load):
     shards, indices = load(Jittered, nodes=2), [3, 4, 5, 9, 10]
     state = torch.get_rng_state()
-    direct = inputs(data.Sampler(shards, batch_size=8, seed=0), indices)
+    direct = inputs(Sampler(shards, batch_size=8, seed=0), indices)
     assert len(direct.unique()) == 40
 
     children = set(multiprocessing.active_children())
-    sampler = data.Sampler(shards, batch_size=8, seed=0, workers=1)
+    sampler = Sampler(shards, batch_size=8, seed=0, workers=1)
     assert torch.equal(inputs(sampler, indices), direct)
     assert torch.equal(torch.get_rng_state(), state)
     assert set(multiprocessing.active_children()) - children

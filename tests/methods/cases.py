@@ -69,7 +69,7 @@ class Case:
 
     @property
     def has_reference(self):
-        return self.method in reference.PRESETS and "wire" not in self.network
+        return "wire" not in self.network
 
     def reference(self):
         graph = GRAPHS[self.graph]()
@@ -151,6 +151,7 @@ CASES = [
     Case("dadast", {"schedule": "alternating"}, "cycle"),
     Case("dadast", {"critic_steps": 2, "one_round": True}, "cycle"),
     Case("dadast_adam_gt", {"critic_steps": 3}, "cycle"),
+    Case("auto", {"critic_steps": 2}, "cycle"),
     Case("dneada", {"kappa": 0.5} | _TRACKING, "one_peer"),
     Case("dadast", {"separate_samples": True}),
     Case("dadast_gt", {"schedule": "extragradient", "separate_samples": True}, "cycle"),

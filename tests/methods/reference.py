@@ -136,6 +136,47 @@ class Adam(CoordinateAdaGrad):
         return self.psi(player) * self.m1[player] / (1 - b1**t) / scale
 
 
+class Auto(Constant):
+    """From the equations in docs/methods.md. The gossiped columns are reach, peak and count."""
+
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        self.z, self.start = z, {p: z[p].value for p in "xy"}
+        self.last_distance, self.last_length = {"x": 0.0, "y": 0.0}, {"x": None, "y": None}
+        self.history = {
+            p: Shared(np.outer(1e-4 * (1 + norms(self.start[p])), [1, 0, 0]), gossip) for p in "xy"
+        }
+
+    def observe(self, g, advance):
+        for p in "xy":
+            self.history[p].move(lambda h, p=p: self.record(h, p, g[p]) if p in g else h, advance)
+
+    def record(self, history, player, g):
+        reach, peak, count = history.T
+        h, distance = norms(g) ** 2, norms(self.z[player].value - self.start[player])
+        waste, growth = 0.0, 1.0
+        if self.last_length[player] is not None:
+            gain = distance - self.last_distance[player]
+            waste, growth = (
+                np.clip(1 - gain / self.last_length[player], 0, 1),
+                np.clip(h / peak, 1, 4),
+            )
+        self.last_distance[player], peak = distance, np.maximum(peak, h)
+        count = count * growth**waste + np.maximum(h / peak, waste / 10)
+        return np.stack([np.maximum(reach, distance), peak, count], axis=1)
+
+    def step(self, player, g):
+        reach, peak, _ = self.history[player].value.T
+        counts = [self.history[p].value[:, 2] for p in {player, "y"}]
+        size = 3 * reach / np.sqrt(peak) * np.max(counts, 0).clip(min=1) ** -self.exponent[player]
+        self.last_length[player] = size * norms(g)
+        return size[:, None] * g
+
+
+def norms(rows):
+    return np.linalg.norm(rows, axis=1)
+
+
 def adagrad(options, z, gossip):
     return (CoordinateAdaGrad if options.coordinatewise else ScalarAdaGrad)(options, z, gossip)
 
@@ -176,6 +217,7 @@ PRESETS = {
     "gt_gda": _TRACKING,
     "dadast_gt": {"rule": adagrad, "mixed": True, **_TRACKING},
     "dadast_adam_gt": {**_ADAM, "mixed": True, **_TRACKING},
+    "auto": {"rule": Auto, **_TRACKING},
     "extragradient": {"schedule": "extragradient"},
     "dposg": {"schedule": "optimistic"},
     "dm_hsgd": {"b": 0.1, **_TRACKING},

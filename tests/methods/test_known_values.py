@@ -13,12 +13,12 @@ def column(*values):
 
 
 class ScalarGame:
-    """Nodes on a complete graph, with gradients written out, so that long runs stay cheap."""
+    """Nodes with their gradients written out, so that long runs stay cheap."""
 
-    def __init__(self, method, gradient, start, nodes):
+    def __init__(self, method, gradient, start, nodes, graph=dm.graphs.complete):
         self.gradient = gradient
         self.x, self.y = (column(*[value] * nodes).requires_grad_() for value in start)
-        network = dm.Network(dm.graphs.complete(nodes))
+        network = dm.Network(graph(nodes))
         self.optimizer = dm.Minimax.for_nodes(self.x, self.y, method, network, stacked=True)
 
     @torch.no_grad()
@@ -140,3 +140,27 @@ def test_only_looking_ahead_solves_a_bilinear_game(name, converges):
     game = ScalarGame(getattr(dm.methods, name)(0.4, 0.4), lambda x, y: (c * y, c * x), (1, 1), 2)
     distance = sum(map(abs, game.run(200)))
     assert distance < 1e-5 if converges else distance > 2
+
+
+def unlike_nodes(method, scale=1.0, distance=1.0):
+    """Three nodes on a line, one of them concave in x, whose mean is stationary at (d, d)."""
+    a, pull = column(-1, 1, 3).numpy(), column(5, -2, -3).numpy()
+
+    def gradient(x, y):
+        dx, dy = x - distance, y - distance
+        return scale * (a * dx + dy + pull), scale * (dx - (2 + a) * dy - pull)
+
+    return ScalarGame(method, gradient, (0, 0), 3, dm.graphs.grid)
+
+
+@pytest.mark.parametrize("distance", [1, 100])
+def test_auto_is_exact_and_blind_to_the_scale_of_the_loss(distance):
+    games = [unlike_nodes(dm.methods.auto(), scale, distance) for scale in (1, 1e-3, 1e3)]
+    plain, *scaled = (game.run(20) for game in games)
+    assert scaled == [pytest.approx(plain, rel=1e-9)] * 2
+    assert games[0].run(1500) == pytest.approx((distance, distance), rel=1e-9)
+
+
+def test_gradient_tracking_removes_the_bias_of_unlike_nodes():
+    assert unlike_nodes(dm.methods.dadast_gt(0.3, 0.3)).run(1000) == pytest.approx((1, 1), abs=1e-8)
+    assert unlike_nodes(dm.methods.dadast(0.3, 0.3)).run(1000) != pytest.approx((1, 1), abs=1e-3)

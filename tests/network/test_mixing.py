@@ -56,7 +56,7 @@ def traffic():
     return calls
 
 
-SIZES = [3, 2**18 + 1001, 50, 7]  # the second is cut in two, and the last two share a block
+SIZES = [3, 2**20 + 1001, 50, 7]  # the second is cut in two, and the last two share a block
 LARGE = {
     "one node each": ("dadast", 4, {}),
     "uneven": ("dadast_adam", 6, {}),

@@ -69,6 +69,21 @@ def test_the_launcher_passes_signals_on(tmp_path, send, number):
     )
 
 
+def test_a_signal_to_every_process_spares_the_data_loaders(tmp_path):
+    """As Slurm sends it."""
+    words = (*TOY, "data._target_=toys.streamed_blobs", "steps=10000000", "out=run")
+    with Command(tmp_path, "train", *words) as command:
+        wait_until(lambda: has_reached(tmp_path / "run", 4))
+        loaders = children_of(command.pid)
+        assert len(loaders) >= 2
+        for pid in loaders:
+            os.kill(pid, signal.SIGTERM)
+        later = rows(tmp_path / "run")[-1]["step"] + 10
+        wait_until(lambda: has_reached(tmp_path / "run", later) or not session_of(command.pid))
+        os.kill(command.pid, signal.SIGTERM)
+        assert "which is saved" in command.result().output
+
+
 def test_a_stopped_sweep_starts_no_more_jobs_and_resumes_whole(tmp_path, unbroken):
     words = ("-m", *TOY, "seed=0,1")
     stopped = train(tmp_path, *words, env={"MISHAP": "SIGTERM 3 8"})  # in the very last step

@@ -12,7 +12,7 @@ from torch import nn
 from dminimax import sets
 from dminimax.cli.components import Component
 from dminimax.cli.recipe import Recipe
-from dminimax.data import Shards
+from dminimax.data.shards import Shards
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs import Graph
 from dminimax.network.network import local_device
@@ -95,6 +95,8 @@ def _problem(component: Component, node: int, facts: dict[str, Any]) -> Problem:
 
 def _projection(config: dict[str, Any], problem: Problem) -> sets.Projection | None:
     component, own = Component("project_y", config["project_y"]), problem.project_y
+    if inspect.ismethod(own) and not inspect.signature(own).parameters:
+        own = own.__func__  # a function of y alone, which the class body took for a method
     is_own = "_target_" not in config["project_y"]
     if is_own and type(own).__module__ == sets.__name__:  # so that its options can be changed
         described = {"_target_": f"{sets.__name__}.{type(own).__name__}", **vars(own)}

@@ -2,11 +2,10 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
-from dminimax.errors import DminimaxError, OptionError, suggest
+from dminimax.errors import DminimaxError, options_of, suggest
 
 
 class Component:
@@ -20,7 +19,7 @@ class Component:
 
     def __call__(self, **facts: Any) -> Any:
         """Call the target with its options, and with those of `facts` that it asks for."""
-        with self.blamed():
+        with options_of(self.group):
             return self.target(**self.arguments(**facts))
 
     def arguments(self, **facts: Any) -> dict[str, Any]:
@@ -52,13 +51,6 @@ class Component:
             if key not in hidden and _is_plain(default)
         }
         return {"_target_": self.name, **defaults, **self.options}
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        try:
-            yield
-        except OptionError as error:
-            raise DminimaxError(f"{self.group}.{error}") from error
 
     def _built(self, key: str, value: Any) -> Any:
         """An option with a `_target_` of its own, such as a model, is built first."""

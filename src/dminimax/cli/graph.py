@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.draw is not None:
         from dminimax.reporting.drawing import draw_graph
 
-        if graph.size * graph.max_in_degree > _MOST_DRAWN_LINKS:
+        if graph.most_edges > _MOST_DRAWN_LINKS:
             raise DminimaxError(f"--draw takes graphs of up to {_MOST_DRAWN_LINKS:,} links")
         try:
             draw_graph(graph.size, graph.edges(), graph.name).savefig(arguments.draw, dpi=150)

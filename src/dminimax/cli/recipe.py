@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from dminimax import methods
 from dminimax.cli.components import Component
-from dminimax.data import Shards, distribute
-from dminimax.errors import DminimaxError, OptionError, check_number
+from dminimax.data.shards import Shards, distribute
+from dminimax.errors import DminimaxError, OptionError, check_choice, check_number, options_of
 from dminimax.graphs import Graph, with_link_loss
 from dminimax.methods import Method
 from dminimax.network.network import check_gossip
@@ -19,6 +20,8 @@ from dminimax.training.job import Settings
 _LONE_PROCESS_NODES = 4
 _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
 _FACTS = ("node", "nodes", "seed", *_DATA_FACTS)
+_RULES = ("constant", "adagradnorm", "adagrad", "adam")
+_STEPSIZE_KEYS = (*_RULES, *(name for name in methods.__all__ if name not in ("Method", "auto")))
 
 
 class Recipe:
@@ -43,7 +46,7 @@ def build_graph(config: dict[str, Any]) -> Graph:
     graph = _expect(Graph, component, component(seed=config["seed"]))
     procs = config["procs"] or 1
     nodes = config["nodes"] or graph.n or (procs if procs > 1 else _LONE_PROCESS_NODES)
-    with component.blamed():
+    with options_of("graph"):
         graph = with_link_loss(graph.sized(nodes), link_loss, seed=config["seed"])
     config.update(nodes=nodes, graph=component.resolved("n", "seed") | {"link_loss": link_loss})
     return graph
@@ -62,10 +65,8 @@ def _method(config: dict[str, Any]) -> Method:
 
 
 def _check_gossip(options: dict[str, Any], method: Method) -> None:
-    try:
+    with options_of("network"):
         check_gossip(**options)
-    except OptionError as error:
-        raise DminimaxError(f"network.{error}") from error
     method.check_network(overlap=options["overlap"])
 
 
@@ -105,6 +106,8 @@ def _data_loader(
 def _rates(table: object, method: Method) -> list[float]:
     if not isinstance(table, dict):
         raise OptionError(f"stepsizes must be a table like {{adam: [0.1, 0.1]}}, not {table!r}")
+    for name in table:
+        check_choice("stepsizes: a key", name, _STEPSIZE_KEYS)
     for name in (method.name, method.describe()["rule"]):
         if (rates := table.get(name)) is not None:
             if not isinstance(rates, list) or len(rates) != 2:

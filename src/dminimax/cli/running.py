@@ -12,7 +12,7 @@ from dminimax.cli import exits
 from dminimax.cli.assembly import assemble
 from dminimax.cli.recipe import Recipe
 from dminimax.errors import DminimaxError, check_count
-from dminimax.network.processes import SETUP_SECONDS, Processes
+from dminimax.network.processes import LONGEST_TIMEOUT, SETUP_SECONDS, Processes
 from dminimax.reporting.run_folder import read_run
 from dminimax.training.claim import has_begun, refuse_existing_run
 from dminimax.training.forecast import forecast
@@ -64,7 +64,7 @@ def _default_dtype_kept() -> Iterator[None]:
 def _setup_processes(config: dict[str, Any]) -> Processes:
     """`timeout` is yet to be checked, and may only lengthen the time for setting up."""
     timeout = config["timeout"]
-    is_longer = isinstance(timeout, int | float) and SETUP_SECONDS < timeout < 1e7
+    is_longer = isinstance(timeout, int | float) and SETUP_SECONDS < timeout < LONGEST_TIMEOUT
     return Processes(timeout if is_longer else SETUP_SECONDS)
 
 

@@ -1,6 +1,7 @@
 """What comes before a sweep's first job and after its last, whichever launcher runs them."""
 
 import contextlib
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -12,6 +13,8 @@ from dminimax.cli import exits, report
 from dminimax.cli.configuration import readable_errors, report_options, resume_mode
 from dminimax.cli.overrides import open_key
 from dminimax.errors import DminimaxError
+
+_logger = logging.getLogger(__name__)
 
 
 class JobFailed(DminimaxError):
@@ -38,6 +41,10 @@ class Sweep(Callback):
             raise DminimaxError(
                 f"out: {self._folder} already holds a sweep. Choose another folder, or continue "
                 "that sweep with resume=auto"
+            )
+        if self._report is not None and OmegaConf.is_interpolation(config, "out"):
+            _logger.warning(
+                "out names each job's folder, so no report follows the sweep"
             )
         self._new = [path for path in (self._folder, *self._folder.parents) if not path.exists()]
         self.begun.append(self)

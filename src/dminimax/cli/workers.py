@@ -17,9 +17,9 @@ from dminimax.cli import exits
 from dminimax.cli.environment import prepare_process
 from dminimax.errors import DminimaxError
 from dminimax.network.joining import STORE_FILE_VARIABLE
+from dminimax.training.preemption import STOP_SIGNALS
 
 MOST_PROCS = 512
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)
 _GRACE_SECONDS = 5.0  # after one worker fails, for the others to say why and leave
 
 
@@ -43,7 +43,7 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
 
     with tempfile.TemporaryDirectory(prefix="dminimax-") as meeting:
         # Workers inherit the deafness to Ctrl-C, so none is interrupted while it sets up.
-        earlier = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
+        earlier = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         try:
             arguments = (procs, Path(meeting), os.getpid(), work)
@@ -51,7 +51,7 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
                 _work, arguments, procs, join=False, start_method=_start_method()
             )
             workers += context.processes
-            for number in _STOP_SIGNALS:
+            for number in STOP_SIGNALS:
                 signal.signal(number, forward)
             failed = _wait(workers)
         finally:
@@ -93,7 +93,7 @@ def _wait(workers: Sequence[Any]) -> int | None:
 
 
 def _raise_failure(rank: int, code: int, received: list[int], told: bool) -> None:
-    if code > 128 or (received and -code in _STOP_SIGNALS):
+    if code > 128 or (received and -code in STOP_SIGNALS):
         raise SystemExit(128 + received[0] if received else code)
     if told:
         raise exits.Reported(code if code > 0 else exits.FAILED)

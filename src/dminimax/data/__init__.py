@@ -2,24 +2,15 @@
 
 from dminimax.data.builtin import cifar10, digits, fashion_mnist, mnist
 from dminimax.data.folders import folder
-from dminimax.data.partitions import Partition, by_label, dirichlet, iid, local
-from dminimax.data.sampler import Sampler
-from dminimax.data.samples import Batch, Samples
-from dminimax.data.shards import Shards, distribute
+from dminimax.data.partitions import by_label, dirichlet, iid, local
 from dminimax.data.sparse import libsvm
 from dminimax.data.tables import table
 
 __all__ = [
-    "Batch",
-    "Partition",
-    "Sampler",
-    "Samples",
-    "Shards",
     "by_label",
     "cifar10",
     "digits",
     "dirichlet",
-    "distribute",
     "fashion_mnist",
     "folder",
     "iid",

@@ -9,7 +9,7 @@ from typing import Any
 from dminimax.data.corpus import Corpus
 from dminimax.data.datasets import from_datasets
 from dminimax.data.samples import borrowed_generators
-from dminimax.errors import DminimaxError, OptionError
+from dminimax.errors import DminimaxError, options_of
 
 Gather = Callable[[Any], list[Any]]
 
@@ -33,15 +33,6 @@ def together(gather: Gather) -> Iterator[Round]:
         if failure is not None:
             raise DminimaxError(failure) from cause
         round_.all += values
-
-
-@contextmanager
-def options_of(group: str) -> Iterator[None]:
-    """Name the config group in messages about its options."""
-    try:
-        yield
-    except OptionError as error:
-        raise DminimaxError(f"{group}.{error}") from error
 
 
 def load(

@@ -3,6 +3,9 @@
 import itertools
 import math
 import os
+import signal
+import sys
+import threading
 from collections.abc import Iterator
 
 import numpy as np
@@ -53,7 +56,7 @@ class Sampler:
                 sampler=itertools.count(index),
                 num_workers=self._workers,
                 collate_fn=_unchanged,
-                worker_init_fn=_leave_process_group,
+                worker_init_fn=_outlast_stop_requests,
                 generator=torch.Generator(),  # or starting would advance the global one
             )
             self._ahead = iter(loader)
@@ -103,6 +106,16 @@ def _unchanged(drawn: object) -> object:
     return drawn
 
 
-def _leave_process_group(worker: int) -> None:
-    """torchrun signals the whole group, and the trainer needs batches until it has stopped."""
+def _outlast_stop_requests(worker: int) -> None:
+    """torchrun signals the whole group, and Slurm every process, but a stop still needs batches."""
     os.setpgrp()
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+    if sys.platform == "linux":
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        threading.Thread(target=_end_at_sigterm_from, args=[os.getppid()], daemon=True).start()
+
+
+def _end_at_sigterm_from(parent: int) -> None:
+    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent:
+        pass
+    os._exit(0)

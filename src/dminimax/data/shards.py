@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from dminimax.data.corpus import Corpus
-from dminimax.data.loading import Gather, load, options_of, together
+from dminimax.data.loading import Gather, load, together
 from dminimax.data.partitions import Local, Partition, Split, assign, hold_out
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema, conform, describe, unite
 from dminimax.data.standardise import moments, pool, standardised
-from dminimax.errors import DminimaxError, check_count
+from dminimax.errors import DminimaxError, check_count, options_of
 from dminimax.randomness import derive_seed
 
 _NODE = "{node}"

@@ -10,8 +10,6 @@ import torch
 from dminimax.errors import DminimaxError
 from dminimax.graphs.links import Links, dense_matrix
 
-__all__ = ["Graph", "Links", "UnsizedGraph"]
-
 _MAX_NODES_FOR_DENSE_MATRIX = 10_000
 
 
@@ -70,6 +68,11 @@ class Graph(ABC):
         """Equal for graphs with the same matrices. Checkpoints store it: never change it."""
 
     @property
+    def most_edges(self) -> int:
+        """`edges()` has no more than this many."""
+        return self.size * self.max_in_degree * (self.period or self.size)
+
+    @property
     def spectral_gap(self) -> float:
         """1 − ‖W − J‖₂."""
         return 1 - math.sqrt(self.rho)
@@ -79,7 +82,7 @@ class Graph(ABC):
         if self.size > _MAX_NODES_FOR_DENSE_MATRIX:
             raise DminimaxError(
                 f"a dense matrix is limited to {_MAX_NODES_FOR_DENSE_MATRIX:,} nodes, "
-                f"and this graph has {self.size:,}; use links()"
+                f"and this graph has {self.size:,}"
             )
         return torch.from_numpy(dense_matrix(self.size, self.links(round)))
 
@@ -98,7 +101,7 @@ class UnsizedGraph(Graph):
         return self._build(n)
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise DminimaxError(f"the {self.name} graph has no size yet: give it n, or call sized(n)")
+        raise DminimaxError(f"the {self.name} graph has no size yet: give it n")
 
     links = edges = _refuse
     size = period = rho = max_in_degree = max_out_degree = fingerprint = property(_refuse)

@@ -61,6 +61,10 @@ class _LossyGraph(DrawnGraph):
         return self._base.edges()
 
     @property
+    def most_edges(self) -> int:
+        return self._base.most_edges
+
+    @property
     def max_in_degree(self) -> int:
         return self._base.max_in_degree
 

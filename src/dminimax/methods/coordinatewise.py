@@ -84,6 +84,8 @@ class _Coordinatewise(Rule):
 class AdaGrad(_Coordinatewise):
     """v ← v + g⊙g, and the step is ψ·v^−e·g, with e = α for x and β for y."""
 
+    name = "adagrad"
+
     def update(self, name: str, gradient: Gradient, lr: float) -> Update:
         rates = finite(lr * self._coupling(name), self._squares[name].dtype)
 
@@ -99,6 +101,8 @@ class AdaGrad(_Coordinatewise):
 
 class Adam(_Coordinatewise):
     """The step is ψ·(m/(1 − β₁ᵗ)) / (v^e/√(1 − β₂ᵗ) + eps). The momentum m stays local."""
+
+    name = "adam"
 
     def __init__(
         self, workspace: Workspace, *, betas: tuple[float, float], eps: float, **options: Any

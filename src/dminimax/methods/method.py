@@ -15,12 +15,7 @@ from dminimax.errors import (
 from dminimax.methods.rules import Rule
 from dminimax.methods.schedules import Alternating, Extragradient, Optimistic, Simultaneous
 
-_SCHEDULES = {
-    "simultaneous": Simultaneous,
-    "alternating": Alternating,
-    "extragradient": Extragradient,
-    "optimistic": Optimistic,
-}
+_SCHEDULES = {kind.name: kind for kind in (Simultaneous, Alternating, Extragradient, Optimistic)}
 
 
 class Parts(TypedDict, total=False):
@@ -123,4 +118,4 @@ def with_fixed(name: str, parts: Parts, **fixed: Any) -> Parts:
 
 
 def _name(part: partial[Any]) -> str:
-    return "constant" if part.func is Rule else part.func.__name__.lower()
+    return part.func.name  # type: ignore[attr-defined]

@@ -10,6 +10,8 @@ from dminimax.methods.workspace import PLAYERS, Update, Workspace
 class Rule:
     """The constant rule, and the interface of the others. Per-node values are [m, 1] columns."""
 
+    name = "constant"  # a key of `stepsizes` tables, and stored in checkpoints
+
     def __init__(self, workspace: Workspace) -> None:
         self.exponents = {"x": 0.0, "y": 0.0}
         rows = workspace.players["x"].rows
@@ -42,6 +44,8 @@ class ScalarRule(Rule):
 
 class AdaGradNorm(ScalarRule):
     """m ← m + ‖g‖², mixed if `tracked`; x steps by max(m_x, m_y)^−α and y by m_y^−β."""
+
+    name = "adagradnorm"
 
     def __init__(
         self,

@@ -24,6 +24,8 @@ class Mover(Protocol):
 
 
 class Simultaneous:
+    name = "simultaneous"  # stored in checkpoints
+
     def __init__(self, mover: Mover) -> None:
         self._mover = mover
 
@@ -33,6 +35,8 @@ class Simultaneous:
 
 class Alternating(Simultaneous):
     """y moves `critic_steps` times, then x once."""
+
+    name = "alternating"
 
     def __init__(self, mover: Mover, *, critic_steps: int) -> None:
         super().__init__(mover)
@@ -52,6 +56,8 @@ class Nested(Alternating):
 
     The count depends on the step alone, or nodes would disagree on the number of exchanges.
     """
+
+    name = "nested"
 
     def __init__(self, mover: Mover, *, kappa: float, critic_steps: int) -> None:
         super().__init__(mover, critic_steps=critic_steps)
@@ -83,6 +89,8 @@ class _WithAnchor(Simultaneous):
 class Extragradient(_WithAnchor):
     """Look ahead with one gradient, then move from the starting point with the one found there."""
 
+    name = "extragradient"
+
     def step(self) -> None:
         self._drop_anchor()
         with self._mover.workspace.same_round():
@@ -97,6 +105,8 @@ class Optimistic(_WithAnchor):
 
     Between steps the model holds the look-ahead point, where the next gradient is wanted.
     """
+
+    name = "optimistic"
 
     def step(self) -> None:
         gradients = self._mover.direction(self._mover.players)

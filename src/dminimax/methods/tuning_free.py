@@ -32,6 +32,8 @@ class TuningFree(ScalarRule):
     reach/√peak has the units of a stepsize, and count has none, so no scale is built in.
     """
 
+    name = "auto"
+
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(workspace)
         self.exponents = {"x": 0.6, "y": 0.4}

@@ -54,7 +54,8 @@ def join(seconds: float) -> World:
 
 def set_timeout(timeout: timedelta, group: dist.ProcessGroup) -> None:
     c10d = dist.distributed_c10d
-    getattr(c10d, "set_timeout", c10d._set_pg_timeout)(timeout, group)  # private in older torch
+    setter = getattr(c10d, "set_timeout", None) or c10d._set_pg_timeout  # private in older torch
+    setter(timeout, group)
 
 
 def _make_default_group(timeout: timedelta) -> World:

@@ -22,7 +22,7 @@ from dminimax.network.channel import Channel, OverlappedChannel
 from dminimax.network.lanes import make_lanes
 from dminimax.network.placement import Placement
 from dminimax.network.plan import Plan
-from dminimax.network.processes import Processes
+from dminimax.network.processes import LONGEST_TIMEOUT, Processes
 from dminimax.network.transport import Transport, choose_transport
 
 WIRES = ("exact", "bfloat16", "int8")
@@ -58,7 +58,7 @@ class Network:
     ) -> None:
         if not isinstance(graph, Graph):
             raise DminimaxError(f"Network takes a graph from dminimax.graphs, not {graph!r}")
-        check_number("timeout", timeout, above=0, below=1e7)
+        check_number("timeout", timeout, above=0, below=LONGEST_TIMEOUT)
         check_gossip(wire, overlap, gossip_rounds, local_steps)
         self.wire, self.overlap = wire, overlap
         self.gossip_rounds, self.local_steps = gossip_rounds, local_steps

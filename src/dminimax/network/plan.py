@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dminimax.graphs.graph import Links
+from dminimax.graphs.links import Links
 from dminimax.network.placement import Placement
 
 

@@ -16,6 +16,7 @@ from dminimax.network.joining import join, launched, set_timeout
 from dminimax.network.roll_call import EVERYONE, RollCall
 
 SETUP_SECONDS = 300.0  # hosts load their data at different speeds
+LONGEST_TIMEOUT = 1e7
 
 
 class Processes:

@@ -68,7 +68,9 @@ class GAN(Problem):
         with torch.set_grad_enabled(torch.is_grad_enabled() and "x" in players):
             fake = self.x(torch.randn(len(real), self._latents, device=real.device))
         x_loss = -self.y(fake).mean() if "x" in players else real.new_zeros(())
-        y_loss = self._critic_loss(real, fake.detach()) if "y" in players else real.new_zeros(())
+        y_loss = real.new_zeros(())
+        if "y" in players:
+            y_loss = self._critic_loss(real, fake.detach().to(real.dtype))  # autocast narrows it
         return x_loss, y_loss
 
     def _critic_loss(self, real: Tensor, fake: Tensor) -> Tensor:

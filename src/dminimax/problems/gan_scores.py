@@ -119,7 +119,7 @@ class InceptionScorer(Scorer):
             self._fid = FrechetInceptionDistance(sync_on_compute=False, compute_with_cache=False)
         except ImportError as error:
             raise OptionError(
-                "scores=inception needs the extra: pip install 'dminimax[inception]'"
+                "scores=inception needs the extra: pip install torchmetrics torch-fidelity"
             ) from error
         except (OSError, RuntimeError) as error:
             raise OptionError(

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from dminimax.data import Samples
+from dminimax.data.samples import Samples
 from dminimax.errors import DminimaxError
 from dminimax.network import Network
 from dminimax.problem import Problem

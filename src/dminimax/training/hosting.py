@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import default_collate
 
-from dminimax.data import Sampler
+from dminimax.data.sampler import Sampler
 from dminimax.errors import DminimaxError
 from dminimax.network import Network
 from dminimax.optimizer import Minimax

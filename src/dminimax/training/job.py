@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from dminimax.data import Shards
+from dminimax.data.shards import Shards
 from dminimax.errors import check_choice, check_count, check_flag, check_number
 from dminimax.graphs import Graph
 from dminimax.methods import Method
+from dminimax.network.processes import LONGEST_TIMEOUT
 from dminimax.problem import Problem
 from dminimax.sets import Projection
 
@@ -43,7 +44,7 @@ class Settings:
         check_choice("dtype", self.dtype, ["float32", "float64"])
         check_choice("weighting", self.weighting, ["equal", "samples"])
         check_flag("autocast", self.autocast)
-        check_number("timeout", self.timeout, above=0, below=1e7)
+        check_number("timeout", self.timeout, above=0, below=LONGEST_TIMEOUT)
         if self.batch_nodes is not None:
             check_flag("batch_nodes", self.batch_nodes)
 

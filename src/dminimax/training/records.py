@@ -128,7 +128,7 @@ class Records:
 
 def _manifest(job: Job) -> dict[str, Any]:
     graph, shards = job.graph, job.shards
-    drawable = graph.size * graph.max_in_degree <= _MOST_LISTED_EDGES
+    drawable = graph.most_edges <= _MOST_LISTED_EDGES
     return {
         "format": FORMAT,
         "id": uuid.uuid4().hex[:16],
