@@ -13,8 +13,8 @@ eval_every: 100
 gradient_samples: 0
 method:
   betas: [0.5, 0.9]
-  lr_x: 0.001
-  lr_y: 0.003
+  lr_x: 0.0003
+  lr_y: 0.006
 report: {}
 hydra:
   sweeper:
