@@ -121,7 +121,8 @@ class Player:
     def _make_spans(self) -> list[_Span]:
         """A large parameter is cut into blocks of its own, and small ones share a block."""
         limit = _BLOCK_COLUMNS.get(self.rows.device.type, _ACCELERATOR_BLOCK_COLUMNS)
-        edges, starts, after_large = self._edges, [], True
+        edges, after_large = self._edges, True
+        starts: list[int] = []
         for index in range(len(self.shapes)):
             large = edges[index + 1] - edges[index] >= limit // 8
             if large or after_large or edges[index + 1] - edges[starts[-1]] > limit:

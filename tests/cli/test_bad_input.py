@@ -57,7 +57,9 @@ REFUSED = {
 
 @pytest.mark.parametrize("words", REFUSED)
 def test_is_refused(tmp_path, words):
-    assert REFUSED[words] in train(tmp_path, *words.split()).error()
+    result = train(tmp_path, *words.split())
+    assert REFUSED[words] in result.error()
+    assert result.output.strip().splitlines()[-1] == result.error()
     assert not contents(tmp_path)
 
 

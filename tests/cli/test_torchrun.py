@@ -46,7 +46,7 @@ def test_bad_input_is_told_once_and_leaves_nothing(tmp_path):
 
 
 def test_a_killed_worker_is_restarted_and_the_run_ends_as_if_unbroken(tmp_path):
-    words, env = (*TOY, "out=run", "resume=auto"), {"MISHAP": "SIGKILL 3 6"}
+    words, env = (*TOY, "out=run", "resume=auto"), {"MISHAP": "SIGKILL 3 7"}
     result = torchrun(tmp_path, *words, options=["--max-restarts=1"], env=env)
     assert "after step 4" in result.succeeded().output
     train(tmp_path, *TOY, "procs=2", "out=unbroken").succeeded()

@@ -189,7 +189,7 @@ def test_missing_inception_weights_are_explained(monkeypatch):
 
 def test_a_missing_extra_is_explained(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchmetrics.image.fid", None)
-    with pytest.raises(OptionError, match=r"dminimax\[inception\]"):
+    with pytest.raises(OptionError, match=r"pip install torchmetrics"):
         prepared(small_gan(scores="inception"))
 
 

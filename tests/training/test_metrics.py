@@ -45,7 +45,7 @@ def test_local_shards_give_the_gradient_and_accuracy_of_all_the_data(tmp_path, w
     for node, shard in enumerate(shards):
         torch.save(shard, tmp_path / f"shard-{node}.pt")
     words = ("data._target_=toys.saved", "data.path=shard-{node}.pt", "partition=local", "nodes=3")
-    words += ("project_y=box", "project_y.low=-0.01", "project_y.high=0.01", "procs=2")
+    words += ("project_y=box", "project_y.low=-0.01", "project_y.high=1", "procs=2")
     words += ("gradient_samples=1000", f"weighting={weighting}")
     train(tmp_path, *LINEAR, *words, "out=run").succeeded()
 
@@ -57,7 +57,7 @@ def test_local_shards_give_the_gradient_and_accuracy_of_all_the_data(tmp_path, w
     )
     objective.backward()
     x_part = weight.grad.square().sum() + bias.grad.square().sum()
-    y_part = ((y + y.grad).clamp(-0.01, 0.01) - y).square().sum()
+    y_part = ((y + y.grad).clamp(-0.01, 1) - y).square().sum()
     inputs, labels = map(torch.cat, zip(*shards, strict=True))
     accuracy = (linear(inputs.double(), weight, bias).argmax(1) == labels).double().mean()
     last = rows(tmp_path / "run")[-1]
@@ -130,7 +130,7 @@ def test_a_problems_own_set_can_be_changed_or_dropped(tmp_path):
         "graph=star",
         "method=dadast_adam_gt network.wire=int8 graph=one_peer network.gossip_rounds=2",
         "method=extragradient network.local_steps=2 network.wire=bfloat16",
-        "method.critic_steps=3 method.track_every=3 network.overlap=true",
+        "method=dadast_adam method.critic_steps=3 method.track_every=3 network.overlap=true",
     ],
 )
 def test_a_dry_run_foretells_the_bytes(tmp_path, words):

@@ -141,7 +141,7 @@ def _identity(config: dict[str, Any], graph: Graph, shards: Shards | None) -> di
 
 
 def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items():
         flat |= (
             _flat(value, f"{prefix}{key}.")

@@ -43,9 +43,7 @@ class Sweep(Callback):
                 "that sweep with resume=auto"
             )
         if self._report is not None and OmegaConf.is_interpolation(config, "out"):
-            _logger.warning(
-                "out names each job's folder, so no report follows the sweep"
-            )
+            _logger.warning("out names each job's folder, so no report follows the sweep")
         self._new = [path for path in (self._folder, *self._folder.parents) if not path.exists()]
         self.begun.append(self)
 

@@ -29,8 +29,11 @@ def run(words: list[str]) -> None:
         state = HydraConfig.get()
         if state.mode == RunMode.MULTIRUN:
             return _run_sweep_job(config, state, invocation)
-        with exits.reported():
-            return _run_job(config, state, invocation)
+        try:
+            with exits.reported():
+                return _run_job(config, state, invocation)
+        except exits.Reported as failure:  # to any other exception, Hydra adds a line of its own
+            raise SystemExit(failure.exit_code) from None
 
     sys.argv = ["dminimax train", *invocation.for_hydra()]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, to be printed without a traceback

@@ -12,7 +12,6 @@ from dminimax.errors import (
     check_flag,
     check_number,
 )
-from dminimax.methods.rules import Rule
 from dminimax.methods.schedules import Alternating, Extragradient, Optimistic, Simultaneous
 
 _SCHEDULES = {kind.name: kind for kind in (Simultaneous, Alternating, Extragradient, Optimistic)}
@@ -34,8 +33,8 @@ class Method:
     name: str
     lr_x: float
     lr_y: float
-    rule: partial[Rule]
-    schedule: partial[Simultaneous]
+    rule: partial[Any]  # of a Rule
+    schedule: partial[Any]  # of a Simultaneous
     gradient_tracking: bool
     separate_samples: bool
     variance_reduction: float | None
@@ -75,7 +74,7 @@ def compose(
     name: str,
     lr_x: float,
     lr_y: float,
-    rule: partial[Rule],
+    rule: partial[Any],
     /,
     *,
     gradient_tracking: bool = False,
@@ -104,7 +103,7 @@ def compose(
     check_choice("schedule", schedule, _SCHEDULES)
     if critic_steps > 1 and schedule != "alternating":
         raise OptionError(f"critic_steps needs the alternating schedule, not the {schedule} one")
-    options = {"critic_steps": critic_steps} if schedule == "alternating" else {}
+    options: dict[str, Any] = {"critic_steps": critic_steps} if schedule == "alternating" else {}
     order = partial(_SCHEDULES[schedule], **options)
     return Method(name, lr_x, lr_y, rule, order, gradient_tracking, separate_samples, None)
 

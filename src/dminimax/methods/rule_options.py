@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 from dminimax.errors import OptionError, check_count, check_flag, check_number
 from dminimax.methods.coordinatewise import AdaGrad, Adam
-from dminimax.methods.rules import AdaGradNorm, Rule
+from dminimax.methods.rules import AdaGradNorm
 
 ALPHA, BETA, INIT = 0.6, 0.4, 1e-6
 BETAS, EPS = (0.9, 0.999), 1e-8
@@ -21,7 +22,7 @@ def ordered(alpha: float, beta: float) -> dict[str, float]:
 
 
 def adagrad(
-    exponents: dict[str, float],
+    exponents: dict[str, Any],
     init: float,
     coordinatewise: bool,
     *,
@@ -29,7 +30,7 @@ def adagrad(
     tracked: bool = False,
     one_round: bool = False,
     track_every: int = 1,
-) -> partial[Rule]:
+) -> partial[Any]:
     check_number("init", init, at_least=0)
     check_flag("coordinatewise", coordinatewise)
     check_flag("couple", couple)
@@ -44,14 +45,14 @@ def adagrad(
 
 
 def adam(
-    exponents: dict[str, float],
+    exponents: dict[str, Any],
     betas: Sequence[float],
     eps: float,
     *,
     couple: bool,
     tracked: bool = False,
     track_every: int = 1,
-) -> partial[Rule]:
+) -> partial[Any]:
     if not isinstance(betas, list | tuple) or len(betas) != 2:
         raise OptionError(f"betas must be a pair of numbers, not {betas!r}")
     for value in betas:

@@ -6,6 +6,7 @@ import time
 import uuid
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import cast
 
 import torch.distributed as dist
 
@@ -43,7 +44,7 @@ def join(seconds: float) -> World:
         default = dist.group.WORLD
         assert default is not None
         if default not in _worlds:
-            group = dist.new_group(backend="gloo", timeout=timeout)
+            group = cast(dist.ProcessGroup, dist.new_group(backend="gloo", timeout=timeout))
             _worlds[default] = World(group, dist.distributed_c10d._get_default_store())
     except DminimaxError:
         raise

@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -129,7 +129,8 @@ class Processes:
     def nccl_group(self, device: torch.device) -> dist.ProcessGroup:
         if self._world.nccl is None:
             torch.cuda.set_device(device)
-            self._world.nccl = dist.new_group(backend="nccl", timeout=self._patience)
+            group = dist.new_group(backend="nccl", timeout=self._patience)
+            self._world.nccl = cast(dist.ProcessGroup, group)
             # NCCL's first call needs every rank, which a round of gossip may not have.
             dist.all_reduce(torch.zeros(1, device=device), group=self._world.nccl)
         return self._world.nccl
@@ -155,7 +156,7 @@ class Processes:
         self.wait(dist.all_gather(gathered, tensor, self.group, async_op=True), EVERYONE)
         return gathered
 
-    def _on_host(self, tensor: Tensor, collective: Callable[[Tensor], dist.Work]) -> Tensor:
+    def _on_host(self, tensor: Tensor, collective: Callable[[Tensor], Any]) -> Tensor:
         if self.count == 1 or tensor.numel() == 0:
             return tensor
         on_host = tensor.cpu().contiguous()
