@@ -7,13 +7,13 @@ defaults:
   - override /graph: exponential
   - override /method: dadast_adam
 nodes: 10
-steps: 800
+steps: 1500
 batch_size: 16
-eval_every: 100
+eval_every: 150
 gradient_samples: 0
 method:
   betas: [0.5, 0.9]
-  lr_x: 0.0003
+  lr_x: 0.0002
   lr_y: 0.006
 report: {}
 hydra:

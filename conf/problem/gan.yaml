@@ -6,4 +6,4 @@ stepsizes:
   constant: [0.003, 0.003]
   adagradnorm: [0.3, 0.3]
   adagrad: [0.01, 0.01]
-  adam: [0.0003, 0.006]
+  adam: [0.0002, 0.006]

@@ -9,5 +9,6 @@ checkpoint_every: 5000
 stepsizes:
   constant: [0.03, 0.03]
   adagradnorm: [1.0, 1.0]
+  dadast_gt: [0.3, 0.3]
   adagrad: [0.3, 0.3]
   adam: [0.003, 0.003]

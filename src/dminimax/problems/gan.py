@@ -139,7 +139,8 @@ def _generator_network(shape: Sequence[int], width: int, latents: int) -> nn.Seq
     layers = [nn.Unflatten(1, (latents, 1, 1)), nn.ConvTranspose2d(latents, width, first)]
     for before, after, kernel in zip(channels, channels[1:], doubling[::-1], strict=False):
         # Batch norm's statistics, averaged over nodes, would not be the averaged generator's.
-        layers += [nn.GroupNorm(1, before), nn.ReLU(), _upsampler(before, after, kernel)]
+        # With few channels, a plain ReLU leaves flat grey patches.
+        layers += [nn.GroupNorm(1, before), nn.LeakyReLU(0.2), _upsampler(before, after, kernel)]
     layers[-1].get_parameter("weight").data *= 0.3  # start clear of the tanh's flat ends
     return nn.Sequential(*layers, nn.Tanh())
 
