@@ -10,6 +10,8 @@ from dminimax.reporting import metrics, style
 from dminimax.reporting.curves import STOPPED_ENTRY, group_colours, is_squared, mark_stop
 from dminimax.reporting.grouping import Comparison, Group, is_number, rank, spell
 
+_MARKERS = "os^Dv<>"  # seven, so that lines of one colour differ in them
+
 
 def draw_final(comparison: Comparison, panels: str | None, metric: str, key: str) -> Figure:
     """A line for each combination of the other settings; level, if it lacks the key."""
@@ -21,6 +23,7 @@ def draw_final(comparison: Comparison, panels: str | None, metric: str, key: str
     places = _lay_out(grid[0], [group.settings.get(key) for group in comparison.groups])
     colours = group_colours(comparison, panels, key)
     legend: dict[str, dict[str, Any]] = {}
+    markers: dict[str, str] = {}
     for axes, groups in zip(grid, split.values(), strict=True):
         axes.set_xlabel(style.plain(key))
         lines: dict[tuple[str, bool], list[Group]] = {}
@@ -29,13 +32,16 @@ def draw_final(comparison: Comparison, panels: str | None, metric: str, key: str
             lines.setdefault((label, group.settings.get(key) is not None), []).append(group)
         for (label, swept), members in lines.items():
             colour = colours[members[0]]
+            look: dict[str, Any] = {"color": colour, "linestyle": "--"}
             if swept:
+                marker = markers.setdefault(label, _MARKERS[len(markers) % len(_MARKERS)])
+                look |= {"linestyle": "-", "marker": marker, "fillstyle": "none", "linewidth": 1.1}
                 points = {places[rank(group.settings[key])]: group for group in members}
-                _draw_sweep(axes, dict(sorted(points.items())), metric, colour)
+                _draw_sweep(axes, dict(sorted(points.items())), metric, look)
             else:
                 _draw_level(axes, members[0], metric, colour)
             name = label if swept or not members[0].unfinished else f"{label} (some unfinished)"
-            legend.setdefault(name, {"color": colour, "linestyle": "-" if swept else "--"})
+            legend.setdefault(name, look)
     stopped = any(group.unfinished for group in comparison.groups)
     style.add_legend(figure, legend | STOPPED_ENTRY if stopped else legend)
     return figure
@@ -55,10 +61,10 @@ def _lay_out(axes: Axes, values: list[Any]) -> dict[tuple[int, Any], float]:
     return {value: place for place, value in enumerate(distinct)}
 
 
-def _draw_sweep(axes: Axes, points: dict[float, Group], metric: str, colour: str) -> None:
-    x = list(points)
+def _draw_sweep(axes: Axes, points: dict[float, Group], metric: str, look: dict[str, Any]) -> None:
+    x, colour = list(points), look["color"]
     mean, low, high = np.array([_spread(group, metric) for group in points.values()]).T
-    axes.plot(x, mean, "o-", color=colour, markersize=4)
+    axes.plot(x, mean, **look)
     axes.fill_between(x, low, high, color=colour, alpha=0.16, lw=0)
     higher_is_better = metric.endswith(("accuracy", "auc", "score"))
     for place, group in points.items():
