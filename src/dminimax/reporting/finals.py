@@ -33,8 +33,8 @@ def draw_final(comparison: Comparison, panels: str | None, metric: str, key: str
         for (label, swept), members in lines.items():
             colour = colours[members[0]]
             look: dict[str, Any] = {"color": colour, "linestyle": "--"}
+            marker = markers.setdefault(label, _MARKERS[len(markers) % len(_MARKERS)])
             if swept:
-                marker = markers.setdefault(label, _MARKERS[len(markers) % len(_MARKERS)])
                 look |= {"linestyle": "-", "marker": marker, "fillstyle": "none", "linewidth": 1.1}
                 points = {places[rank(group.settings[key])]: group for group in members}
                 _draw_sweep(axes, dict(sorted(points.items())), metric, look)
