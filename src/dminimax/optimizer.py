@@ -119,7 +119,6 @@ class Minimax(torch.optim.Optimizer):
         Floating-point buffers are averaged too: those of the players, if they were given as
         modules, and those of `modules`.
         """
-        self._engine.workspace.settle()
         outer, self._averaging = self._averaging, True
         try:
             with self._model.averaged(modules):

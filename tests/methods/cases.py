@@ -15,7 +15,7 @@ _COUPLING = _random.normal(size=(NODES, 5, 3))
 _CURVATURE = _random.uniform(0.5, 2.0, size=(NODES, 5))
 _PULL = 2 + _random.normal(size=(NODES, 3))
 _NOISE = _random.uniform(0.7, 1.3, size=(200, NODES, 1))
-_START = {"x": _random.normal(size=5), "y": np.array([0.2, 0.1, 0.15])}
+_START = {"x": _random.normal(size=5), "y": np.array([0.2, 0.1, 0.199])}
 
 
 def _blend(*shares):

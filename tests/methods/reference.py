@@ -46,6 +46,17 @@ class Shared:
         return W
 
 
+class Delayed(Shared):
+    """A player under overlap: z ← W(z + the step of the move before)."""
+
+    late = 0.0
+
+    def move(self, update, advance=True):
+        self.moves += 1
+        self.value = self._matrix(self.moves) @ (self.value + self.late)
+        self.late = update(0.0)
+
+
 class Constant:
     """A rule. `observe` sees each estimate once, and `step` is a player's step for lr = 1."""
 
@@ -232,7 +243,7 @@ class Run:
         usual = {"overlap": False, "gossip_rounds": 1, "local_steps": 1}
         gossip = SimpleNamespace(matrix=matrix, **usual | network)
         self.gradient, self.project = gradient, project
-        self.z = {p: Shared(start[p].copy(), gossip) for p in "xy"}
+        self.z = {p: (Delayed if gossip.overlap else Shared)(start[p].copy(), gossip) for p in "xy"}
         self.rule = self.o.rule(self.o, self.z, gossip)
         self.tracker = {p: Shared(np.zeros_like(start[p]), gossip) for p in "xy"}
         self.last_tracked = {"x": 0.0, "y": 0.0}

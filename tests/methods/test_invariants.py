@@ -51,7 +51,9 @@ def test_gossip_keeps_every_mean(wire, overlap):
         x_mean -= 0.1 * gx.mean(0)
         squares += tracked.state("tracker_x").square().mean(0)
         exactly = {"rtol": 1e-12, "atol": 1e-10}
-        torch.testing.assert_close(plain.x.detach().mean(0), x_mean, **exactly)
+        torch.testing.assert_close(
+            plain.state("outgoing_x" if overlap else "x").mean(0), x_mean, **exactly
+        )
         torch.testing.assert_close(tracked.state("tracker_x").mean(0), gx.mean(0), **exactly)
         torch.testing.assert_close(tracked.state("tracker_y").mean(0), gy.mean(0), **exactly)
         torch.testing.assert_close(tracked.state("accumulator_x").mean(0), squares, **exactly)

@@ -37,7 +37,7 @@ class Engine:
         projections = {"y": project_y and partial(project_rows, project_y, players["y"].rows)}
         self._channels = {
             name: self.workspace.channel(
-                name, player.rows, player.blocks, "signed", project=projections.get(name)
+                name, player.rows, player.blocks, "player", project=projections.get(name)
             )
             for name, player in players.items()
         }

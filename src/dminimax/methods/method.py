@@ -63,7 +63,7 @@ class Method:
             part = f"the {_name(self.schedule)} schedule" if looks_ahead else self.name
             raise DminimaxError(
                 f"overlap cannot go with {part}, which moves the parameters to a second point "
-                "while they would be on the wire"
+                "while the last step would still be on the wire"
             )
 
     def __repr__(self) -> str:

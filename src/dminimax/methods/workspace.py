@@ -13,7 +13,7 @@ from dminimax.player import Player
 Update = Callable[[int, Tensor], object]
 """Changes one block of a tensor in place, given the block's index and the block."""
 
-Kind = Literal["signed", "non-negative", "scalars"]
+Kind = Literal["player", "signed", "non-negative", "scalars"]
 PLAYERS = ("x", "y")
 
 
@@ -27,9 +27,8 @@ class Channel(Protocol):
 class GossipChannel(Channel, Protocol):
     moves: int
     bytes_sent: float
-    residual: Tensor | None
+    state: dict[str, Tensor]
 
-    def settle(self) -> None: ...
     def reset(self) -> None: ...
 
 
@@ -95,8 +94,8 @@ class Workspace:
         if not shared:
             return Unshared(tensor, blocks)
         channel = self._gossip.channel(tensor, blocks, kind, every=every, project=project)
-        if channel.residual is not None:
-            self._keep(f"residual_{name}", channel.residual)
+        for part, state in channel.state.items():
+            self._keep(f"{part}_{name}", state)
         self._channels[name] = channel
         return channel
 
@@ -107,10 +106,6 @@ class Workspace:
         yield
         for channel, moves in before:
             channel.moves = moves
-
-    def settle(self) -> None:
-        for channel in self._channels.values():
-            channel.settle()
 
     def bytes_sent(self) -> float:
         return sum(channel.bytes_sent for channel in self._channels.values())

@@ -1,6 +1,7 @@
 """The gossip of one [m, d] tensor, round after round."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -20,16 +21,16 @@ class Channel:
     def __init__(
         self,
         lanes: Sequence[Lane],
-        plan_of: Callable[[int], Plan],
         *,
+        plan_of: Callable[[int], Plan],
         every: int,
         rounds: int,
         project: Callable[[], object] | None,
-        residual: Tensor | None,
+        state: dict[str, Tensor],
     ) -> None:
         self.moves = 0
         self.bytes_sent = 0.0  # per node, as if each had a process to itself
-        self.residual = residual
+        self.state = state  # what a checkpoint must hold beside the tensor
         self._lanes, self._plan_of, self._project = lanes, plan_of, project
         self._every, self._rounds = every, rounds
         self._row_bytes = sum(lane.row_bytes for lane in lanes)
@@ -57,7 +58,7 @@ class Channel:
             self._project()
 
     def settle(self) -> None:
-        """Wait until nothing is in flight, after which the tensor may be borrowed."""
+        """Wait until nothing is in flight."""
         for lane in self._lanes:
             lane.wait()
 
@@ -77,26 +78,58 @@ class Channel:
 
 
 class OverlappedChannel(Channel):
-    """z ← P(W·z + update): z travels between moves, while the next gradient is computed."""
+    """z ← W·z + update: z travels between moves, while the next gradient is computed."""
 
     def start(self, update: Update) -> None:
         self.moves += 1
         plan, next_plan = self._plan(self.moves), self._plan(self.moves + 1)
         self._post_missing(plan)
-        for index, lane in enumerate(self._lanes):
-            if plan is not None:
-                lane.mix()
+        for index, lane in self._mixed(plan):
             update(index, lane.values)
-            if self._project is None:  # the block is final, and the wire need not fall idle
-                _post(lane, next_plan)
+            _post(lane, next_plan)
         if plan is not None:
             self.bytes_sent += plan.links_per_node * self._row_bytes
-        if self._project is not None:
-            self._project()
-            self._post_missing(next_plan)
 
     def finish(self) -> None:
         pass
+
+    def _mixed(self, plan: Plan | None) -> Iterator[tuple[int, Lane]]:
+        """Each lane as soon as it is mixed, so that the wire does not fall idle."""
+        for index, lane in enumerate(self._lanes):
+            if plan is not None:
+                lane.mix()
+            yield index, lane
+
+
+class DelayedChannel(OverlappedChannel):
+    """z ← P(W(z + the previous update)), for a player. The lanes hold z + update, which travels.
+
+    Under z ← W·z + update, a gradient would be taken after the node's own whole step. Nodes then
+    fit their own data, and on label-split MNIST the averaged model loses five points.
+    """
+
+    def __init__(self, blocks: Sequence[Tensor], lanes: Sequence[Lane], **options: Any) -> None:
+        super().__init__(lanes, **options)
+        self._blocks = blocks
+
+    def start(self, update: Update) -> None:
+        if not self.moves:
+            self._load_lanes()
+        super().start(update)
+
+    def _mixed(self, plan: Plan | None) -> Iterator[tuple[int, Lane]]:
+        for index, lane in super()._mixed(plan):
+            self._blocks[index].copy_(lane.values)
+            if self._project is None:
+                yield index, lane
+        if self._project is not None:  # it needs all the blocks
+            self._project()
+            self._load_lanes()
+            yield from enumerate(self._lanes)
+
+    def _load_lanes(self) -> None:
+        for lane, block in zip(self._lanes, self._blocks, strict=True):
+            lane.values.copy_(block)
 
 
 def _post(lane: Lane, plan: Plan | None) -> None:

@@ -147,20 +147,20 @@ class NarrowLane(Lane):
 
 def make_lanes(
     tensor: Tensor, blocks: Sequence[slice], kind: str, wire: str, transport: Transport
-) -> tuple[Sequence[Lane], Tensor | None]:
+) -> tuple[Sequence[Lane], dict[str, Tensor]]:
     """A lane for each block, and the error feedback's state if there is any."""
     shared = (transport, Scratch(tensor))
     if wire == "exact" or kind == "scalars":
         exact = DirectLane if len(tensor) == 1 else Lane
-        return [exact(tensor[:, block], *shared) for block in blocks], None
+        return [exact(tensor[:, block], *shared) for block in blocks], {}
     # Accumulators span many orders of magnitude, most of which int8 would round to zero.
     if wire == "bfloat16" or kind == "non-negative":
         floor = kind == "non-negative"
         lanes = [NarrowLane(tensor[:, b], *shared, BFloat16(), non_negative=floor) for b in blocks]
-        return lanes, None
+        return lanes, {}
     residual = torch.zeros_like(tensor)
     lanes = [NarrowLane(tensor[:, b], *shared, Int8(), residual=residual[:, b]) for b in blocks]
-    return lanes, residual
+    return lanes, {"residual": residual}
 
 
 def _first_rows(buffer: Tensor, rows: int) -> Tensor:

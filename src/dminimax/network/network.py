@@ -3,7 +3,7 @@
 import atexit
 import os
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 import torch
@@ -18,7 +18,7 @@ from dminimax.errors import (
     check_number,
 )
 from dminimax.graphs import Graph
-from dminimax.network.channel import Channel, OverlappedChannel
+from dminimax.network.channel import Channel, DelayedChannel, OverlappedChannel
 from dminimax.network.lanes import make_lanes
 from dminimax.network.placement import Placement
 from dminimax.network.plan import Plan
@@ -35,8 +35,8 @@ class Network:
         graph: who talks to whom. A graph without a size gets one node per process.
         timeout: seconds to wait for a neighbour before naming it as lost.
         wire: "exact", or "bfloat16" or "int8" for a half or a quarter of float32's bytes.
-        overlap: send while the next gradient is computed. This changes the recurrence from
-            z ← W(z + step) to z ← W·z + step.
+        overlap: send while the next gradient is computed. Each step then takes effect one
+            move late: z ← W(z + the previous step).
         gossip_rounds: rounds of mixing in each exchange.
         local_steps: steps from one exchange to the next.
 
@@ -119,7 +119,7 @@ class Network:
         self,
         tensor: Tensor,
         blocks: Sequence[slice],
-        kind: Literal["signed", "non-negative", "scalars"],
+        kind: Literal["player", "signed", "non-negative", "scalars"],
         *,
         every: int = 1,
         project: Callable[[], object] | None = None,
@@ -127,14 +127,19 @@ class Network:
         if tensor.device not in self._transports:
             self._transports[tensor.device] = choose_transport(self.processes, tensor.device)
         wire = self.wire if self.nodes > 1 else "exact"
-        lanes, residual = make_lanes(tensor, blocks, kind, wire, self._transports[tensor.device])
-        channel = (OverlappedChannel if self.overlap else Channel)(
+        delayed = self.overlap and kind == "player"
+        sent = tensor.clone() if delayed else tensor
+        lanes, state = make_lanes(sent, blocks, kind, wire, self._transports[tensor.device])
+        make: Callable[..., Channel] = OverlappedChannel if self.overlap else Channel
+        if delayed:
+            make, state["outgoing"] = partial(DelayedChannel, [tensor[:, b] for b in blocks]), sent
+        channel = make(
             lanes,
-            self._plan,
+            plan_of=self._plan,
             every=every * self.local_steps,
             rounds=self.gossip_rounds,
             project=project,
-            residual=residual,
+            state=state,
         )
         if self.overlap:
             self._in_flight.append(channel)  # dropping a posted message would lose it

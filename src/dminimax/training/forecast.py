@@ -62,7 +62,7 @@ def _labels(job: Job) -> str:
 
 
 def _costs(job: Job, processes: Processes) -> str:
-    gossip = _CountingGossip(job.gossip["wire"], partial(GlooTransfer, processes))
+    gossip = _CountingGossip(job.gossip, partial(GlooTransfer, processes))
     engine, activations = _rehearse(job, gossip)
     graph, players = job.graph, engine.workspace.players.values()
     rounds = min(graph.period or _SAMPLED_ROUNDS, _SAMPLED_ROUNDS)
@@ -120,7 +120,7 @@ class _CountingChannel(Unshared):
     def __init__(self, tensor: Tensor, blocks: Sequence[slice], size: int, every: int) -> None:
         super().__init__(tensor, blocks)
         self.size, self.moves, self.bytes_sent = size, 0, 0.0
-        self.residual: Tensor | None = None
+        self.state: dict[str, Tensor] = {}
         self._every = every
 
     def finish(self) -> None:
@@ -130,16 +130,16 @@ class _CountingChannel(Unshared):
 class _CountingGossip:
     """Stands in for the network, and counts what one link would carry."""
 
-    def __init__(self, wire: str, transport: Transport) -> None:
+    def __init__(self, options: dict[str, Any], transport: Transport) -> None:
         self.message_bytes = 0
-        self._wire, self._transport = wire, transport
+        self._wire, self._overlap, self._transport = options["wire"], options["overlap"], transport
 
     def channel(
         self, tensor: Tensor, blocks: Sequence[slice], kind: str, *, every: int = 1, **_: Any
     ) -> Any:
-        lanes, residual = make_lanes(tensor, blocks, kind, self._wire, self._transport)
+        lanes, state = make_lanes(tensor, blocks, kind, self._wire, self._transport)
         channel = _CountingChannel(tensor, blocks, sum(lane.row_bytes for lane in lanes), every)
-        channel.residual = residual
+        channel.state = state | ({"outgoing": tensor} if self._overlap and kind == "player" else {})
         self.message_bytes += channel.size
         return channel
 
