@@ -29,10 +29,9 @@ def ddp(model: workload.Workload, compress: bool = False) -> Training:
     return step, contextlib.nullcontext
 
 
-def gossip(model: workload.Workload) -> Training:
-    """With gradient tracking, without which nodes this unlike learn far more slowly."""
+def gossip(model: workload.Workload, lr: float, tracking: bool) -> Training:
     method = dm.methods.dadast_adam(
-        3e-4, 3e-4, track_every=contenders.TRACK_EVERY, gradient_tracking=True
+        lr, lr, track_every=contenders.TRACK_EVERY, gradient_tracking=tracking
     )
     network = dm.Network(dm.graphs.one_peer(), overlap=True, wire="bfloat16")
     optimizer = dm.Minimax(model.x, model.y, method, network)
@@ -42,7 +41,8 @@ def gossip(model: workload.Workload) -> Training:
 LINE_UP = {
     "DDP, Adam": ddp,
     "DDP float16, Adam": partial(ddp, compress=True),
-    "dadast_adam, gradient_tracking+track_every+overlap+bfloat16": gossip,
+    "dadast_adam": partial(gossip, lr=1e-3, tracking=False),
+    "dadast_adam_gt": partial(gossip, lr=3e-4, tracking=True),
 }
 
 
