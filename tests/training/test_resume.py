@@ -46,7 +46,7 @@ def every_method(tmp_path_factory):
     words += ["-m", f"method={','.join(METHODS)}", "graph=one_peer", "checkpoint_every=3"]
     words += ["stepsizes.constant=[0.05,0.05]", "stepsizes.adagradnorm=[0.1,0.1]"]
     train(folder, *words, "out=unbroken").succeeded()
-    for name, procs in (("alike", 1), ("spread", 3)):
+    for name, procs in (("alike", 1), ("spread", 2)):
         shutil.copytree(folder / "unbroken", folder / name)
         for later in (folder / name).glob("*/checkpoints/step-*[68]"):
             shutil.rmtree(later)
