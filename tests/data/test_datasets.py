@@ -27,7 +27,7 @@ def test_items_may_have_named_labels_and_groups(load):
     inputs, labels, groups = shards.train[0].take([0, 1])
     assert (inputs.dtype, inputs.tolist()) == (torch.float32, [[1, 1], [0, 0]])
     assert (labels.tolist(), groups.tolist()) == ([1, 0], [0, 1])
-    assert (shards.class_names, shards.group_names) == (["a", "b"], ["-1", "1"])
+    assert shards.class_names == ["a", "b"]
 
 
 def test_unlabelled_pictures_are_scaled_to_the_unit_range(load):

@@ -40,7 +40,7 @@ def test_test_rows_use_the_training_statistics_and_names(load, write):
         ignore="id",
     )
     assert [part.tolist() for part in shards.pooled_test.take([0])] == [[[3, 1]], [1], [1]]
-    assert (shards.class_names, shards.group_names) == (["2", "10"], ["n", "s"])
+    assert shards.class_names == ["2", "10"]
     assert shards.group_counts == [[1, 1]] and not shards.bounded
 
 

@@ -26,11 +26,10 @@ class Shards:
 
     shape: tuple[int, ...]
     class_names: list[str]
-    group_names: list[str]
-    """The classes, where the data has no group column."""
     sizes: list[int]
     label_counts: list[list[int]]
     group_counts: list[list[int]]
+    """By class, where the data has no group column."""
     bounded: bool
     """Whether the inputs are images in [0, 1]."""
     train: dict[int, Samples]
@@ -185,7 +184,6 @@ def _totals(
     return {
         "shape": schema.shape,
         "class_names": schema.class_names,
-        "group_names": schema.group_names or schema.class_names,
         "sizes": [sum(census["labels"]) for census in censuses],
         "label_counts": [census["labels"] for census in censuses],
         "group_counts": [census["groups"] for census in censuses],
