@@ -12,6 +12,8 @@ from dminimax.data.shards import Shards, distribute
 from dminimax.errors import DminimaxError, OptionError, check_choice, check_number, options_of
 from dminimax.graphs import Graph, with_link_loss
 from dminimax.methods import Method
+from dminimax.methods.coordinatewise import AdaGrad, Adam
+from dminimax.methods.rules import AdaGradNorm, Rule
 from dminimax.network.network import check_gossip
 from dminimax.network.placement import Placement
 from dminimax.problem import Problem
@@ -20,7 +22,7 @@ from dminimax.training.job import Settings
 _LONE_PROCESS_NODES = 4
 _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
 _FACTS = ("node", "nodes", "seed", *_DATA_FACTS)
-_RULES = ("constant", "adagradnorm", "adagrad", "adam")
+_RULES = [rule.name for rule in (Rule, AdaGradNorm, AdaGrad, Adam)]
 _STEPSIZE_KEYS = (*_RULES, *(name for name in methods.__all__ if name not in ("Method", "auto")))
 
 

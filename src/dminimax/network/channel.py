@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Tensor
 
+from dminimax.methods.workspace import Update
 from dminimax.network.lanes import Lane
 from dminimax.network.plan import Plan
-
-Update = Callable[[int, Tensor], object]
 
 
 class Channel:

@@ -4,7 +4,7 @@ import atexit
 import os
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,6 +18,7 @@ from dminimax.errors import (
     check_number,
 )
 from dminimax.graphs import Graph
+from dminimax.methods.workspace import Kind
 from dminimax.network.channel import Channel, DelayedChannel, OverlappedChannel
 from dminimax.network.lanes import make_lanes
 from dminimax.network.placement import Placement
@@ -119,7 +120,7 @@ class Network:
         self,
         tensor: Tensor,
         blocks: Sequence[slice],
-        kind: Literal["player", "signed", "non-negative", "scalars"],
+        kind: Kind,
         *,
         every: int = 1,
         project: Callable[[], object] | None = None,
