@@ -1,0 +1,56 @@
+"""Release 1.0's programs give its numbers, and its states and run folders go on as they did.
+
+frozen-1.tar.xz was written by that release, and is never to be made again. Its runs have lost
+their last checkpoint, so a resume repeats steps 4 to 6.
+"""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from commands import assert_same_run, train
+from releases import program_1
+
+SWEEPS = {"methods": 16, "wires": 4, "games": 4, "classifiers": 4}
+RUNS = ["gan", *(f"{name}/{job}" for name, jobs in SWEEPS.items() for job in range(jobs))]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release-1")
+    with tarfile.open(Path(__file__).with_name("frozen-1.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def frozen(folder):
+    return torch.load(folder / "library.pt", weights_only=True)
+
+
+def assert_close(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-9)
+
+
+def test_the_program_gives_the_same_numbers(frozen):
+    assert_close(program_1.numbers(), frozen["numbers"])
+
+
+@pytest.mark.parametrize("resumed", [False, True], ids=["afresh", "resumed"])
+@pytest.mark.parametrize("case", program_1.CASES, ids=str)
+def test_every_method_and_wire_gives_the_same_iterates(frozen, case, resumed):
+    expected = frozen["cases"][program_1.CASES.index(case)]
+    found = program_1.play(case, expected["state"] if resumed else None)
+    for key in ("iterates", "metrics"):
+        assert_close(found[key], expected[key])
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_run_folder_resumes_with_the_command_that_made_it(folder, tmp_path, name):
+    run = shutil.copytree(folder / "runs" / name, tmp_path / "run")
+    typed = json.loads((run / "run.json").read_text())["overrides"]
+    assert "after step 3" in train(tmp_path, *typed, "out=run", "resume=auto").succeeded().output
+    assert_same_run(run, folder / "runs" / name, 1e-9)
