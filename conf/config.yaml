@@ -5,6 +5,7 @@ defaults:
   - graph: ring
   - method: dadast
   - project_y: own
+  - project_x: own
   - problem: robust
   - experiment: null
   - override hydra/job_logging: none
@@ -21,11 +22,11 @@ weighting: equal        # or samples: a node counts by the size of its shard
 batch_nodes: null       # one vmap over a process's nodes; null leaves it to the problem
 loader_workers: 2       # DataLoader processes for data that is streamed
 
-network:
-  wire: exact           # bfloat16 or int8
-  overlap: false
-  gossip_rounds: 1
-  local_steps: 1
+network:                # null is unset; a run's config.yaml has the values that it used
+  wire: null            # exact, or bfloat16 or int8
+  overlap: null         # false
+  gossip_rounds: null   # 1
+  local_steps: null     # 1
 timeout: 300            # seconds before a silent neighbour ends the run
 
 out: null               # a dated folder under outputs/, or the sweep job's

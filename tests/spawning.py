@@ -20,7 +20,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dminimax.network.joining import STORE_FILE_VARIABLE
+from dminimax.cluster.joining import STORE_FILE_VARIABLE
 
 _DEADLINE_SECONDS = 300
 
@@ -28,7 +28,12 @@ _DEADLINE_SECONDS = 300
 FORKSERVER = multiprocessing.get_context("forkserver")
 FORKSERVER.set_forkserver_preload(
     [
-        *("pytest", "dminimax.cli.train", "dminimax.cli.launching", "dminimax.problems"),
+        *(
+            "pytest",
+            "dminimax.cli.commands.train",
+            "dminimax.cli.launch.placing",
+            "dminimax.problems",
+        ),
         *("hydra._internal.core_plugins.basic_sweeper", "numpy.random"),
     ]
 )

@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from dminimax import graphs, methods, sets
     from dminimax.errors import DminimaxError
     from dminimax.network import Network
-    from dminimax.optimizer import Minimax
+    from dminimax.optim.minimax import Minimax
     from dminimax.problem import Problem
 
 __all__ = ["DminimaxError", "Minimax", "Network", "Problem", "graphs", "methods", "sets"]
 
 _HOMES = {
     "DminimaxError": "errors",
-    "Minimax": "optimizer",
+    "Minimax": "optim.minimax",
     "Network": "network",
     "Problem": "problem",
 }

@@ -1,8 +1,6 @@
-"""The error that users are meant to read, and the argument checks that raise it."""
+"""The errors that users are meant to read, and the phrases that their messages share."""
 
 import difflib
-import math
-import numbers
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -32,39 +30,8 @@ def options_of(group: str) -> Iterator[None]:
         raise DminimaxError(f"{group}.{error}") from error
 
 
-def check_number(
-    name: str,
-    value: object,
-    *,
-    at_least: float | None = None,
-    above: float | None = None,
-    below: float | None = None,
-) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
-        raise OptionError(f"{name} must be a finite number, not {value!r}")
-    number = float(value)
-    if at_least is not None and number < at_least:
-        raise OptionError(f"{name} must be at least {at_least}, not {value}")
-    if above is not None and number <= above:
-        raise OptionError(f"{name} must be above {above}, not {value}")
-    if below is not None and number >= below:
-        raise OptionError(f"{name} must be below {below}, not {value}")
-
-
-def check_count(name: str, value: object, *, at_least: int = 1, at_most: int | None = None) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise OptionError(f"{name} must be a whole number, not {value!r}")
-    check_number(name, value, at_least=at_least)
-    if at_most is not None and int(value) > at_most:
-        raise OptionError(f"{name} must be at most {at_most:,}, not {int(value):,}")
-
-
-def check_flag(name: str, value: object) -> None:
-    if not isinstance(value, bool):
-        raise OptionError(f"{name} must be true or false, not {value!r}")
-
-
-def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+def require_one_of(name: str, value: object, choices: Iterable[str]) -> None:
+    """For choices that are known only at run time."""
     choices = list(choices)
     if value not in choices:
         raise OptionError(f"{name} cannot be {value!r}; {suggest(value, choices)}")

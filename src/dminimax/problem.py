@@ -27,6 +27,9 @@ class Problem(nn.Module):
     project_y: Projection | None = None
     """The set that y stays in, unless the run chooses another."""
 
+    project_x: Projection | None = None
+    """The same for x."""
+
     batchable: bool = False
     """Whether `torch.func.vmap` may run `loss` for all of a process's nodes at once.
 

@@ -12,10 +12,10 @@ from commands import QUADRATIC, TOY, dminimax, model, rows, train
 from sklearn.datasets import load_digits
 from torch import nn
 
-from dminimax.cli.assembly import assemble
-from dminimax.cli.configuration import CONF, plain
-from dminimax.cli.overrides import for_hydra
-from dminimax.network.processes import Processes
+from dminimax.cli.config.assembly import assemble
+from dminimax.cli.config.composed import CONF, plain
+from dminimax.cli.config.overrides import for_hydra
+from dminimax.cluster.processes import Processes
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHOICES = sorted(

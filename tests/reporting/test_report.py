@@ -8,7 +8,7 @@ from html.parser import HTMLParser
 import pytest
 from PIL import Image
 
-from dminimax.cli import report
+from dminimax.cli.commands import report
 from dminimax.errors import DminimaxError
 
 MARKUP = "<script>$\\x{$</script>"

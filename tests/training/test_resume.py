@@ -17,8 +17,8 @@ from commands import (
     train,
 )
 
-from dminimax.cli.configuration import CONF
-from dminimax.training.checkpoints import _checksum
+from dminimax.cli.config.composed import CONF
+from dminimax.runs.checkpoints import _checksum
 
 METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
 RESUME = (*TOY, "out=run", "resume=auto")

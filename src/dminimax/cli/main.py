@@ -33,7 +33,7 @@ def _dispatch(words: list[str]) -> None:
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(words[:1]).command
-    command = importlib.import_module(f"dminimax.cli.{name}")
+    command = importlib.import_module(f"dminimax.cli.commands.{name}")
     if name == "train":  # Hydra parses its own arguments
         command.run(words[1:])
         return

@@ -9,9 +9,10 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from dminimax.cli import exits, report
-from dminimax.cli.configuration import readable_errors, report_options, resume_mode
-from dminimax.cli.overrides import open_key
+from dminimax.cli import exits
+from dminimax.cli.commands import report
+from dminimax.cli.config.composed import readable_errors, report_options, resume_mode
+from dminimax.cli.config.overrides import open_key
 from dminimax.errors import DminimaxError
 
 _logger = logging.getLogger(__name__)
@@ -94,6 +95,6 @@ def _open_swept_options(sweeper: DictConfig) -> None:
 
 def _wait_for_all_ranks() -> None:
     if exits.is_among_ranks():
-        from dminimax.network.processes import SETUP_SECONDS, Processes
+        from dminimax.cluster.processes import SETUP_SECONDS, Processes
 
         Processes(SETUP_SECONDS).close()  # making one is a collective

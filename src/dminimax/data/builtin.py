@@ -9,7 +9,11 @@ import numpy as np
 
 from dminimax.data.corpus import Corpus
 from dminimax.data.samples import Samples
-from dminimax.errors import DminimaxError, check_flag
+from dminimax.errors import DminimaxError
+from dminimax.settings.options import (
+    Flag,
+    checked,
+)
 
 # What torchvision lets through for a file that is missing, cut short or of another format.
 _UNREADABLE = (RuntimeError, OSError, ValueError, TypeError, AssertionError, pickle.PickleError)
@@ -42,10 +46,10 @@ def cifar10(*, root: str = "data", download: bool = False) -> Corpus:
     return _from_torchvision("CIFAR10", root, download)
 
 
-def _from_torchvision(name: str, root: str, download: bool) -> Corpus:
+@checked
+def _from_torchvision(name: str, root: str, download: Flag) -> Corpus:
     from torchvision import datasets
 
-    check_flag("download", download)
     kind, folder = getattr(datasets, name), Path(str(root)).expanduser().absolute()
     if download:
         _download(kind, folder)

@@ -8,18 +8,24 @@ from dminimax.data.corpus import UNLABELLED, Corpus, existing_path, in_order, po
 from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
 from dminimax.data.pixel_cache import cached_pixels
 from dminimax.data.samples import Inputs, Samples
-from dminimax.errors import DminimaxError, check_flag, check_number
+from dminimax.errors import DminimaxError
+from dminimax.settings.options import (
+    Flag,
+    NonNegative,
+    checked,
+)
 
 _TEST_FOLDERS = ("test", "val", "valid", "validation")  # in order of preference
 
 
+@checked
 def folder(
     *,
     path: str,
     size: int | Sequence[int] | None = None,
     channels: int | None = None,
-    memory_mb: float = 1024,
-    cache: bool = True,
+    memory_mb: NonNegative = 1024,
+    cache: Flag = True,
 ) -> Corpus:
     """Images in `path`/<class>/, or in `path`/train/<class>/ and `path`/test/<class>/.
 
@@ -28,8 +34,6 @@ def folder(
     With `cache`, the pixels of a large set that fits are also kept on disk for the next run.
     """
     root = existing_path("path", path, folder=True)
-    check_number("memory_mb", memory_mb, at_least=0)
-    check_flag("cache", cache)
     roots = _train_and_test(root)
     listings = [_list_images(part) for part in roots]
     class_names = in_order(name for listing in listings for name in listing.values())

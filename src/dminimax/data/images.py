@@ -5,12 +5,18 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from pydantic import Field
 
 from dminimax.data.samples import spread
-from dminimax.errors import DminimaxError, OptionError, check_count
+from dminimax.errors import DminimaxError, OptionError
+from dminimax.settings.options import (
+    Count,
+    check,
+)
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 MAX_SIDE = 8192
@@ -138,5 +144,5 @@ def _checked_size(size: int | Sequence[int]) -> tuple[int, int]:
     if len(sides) != 2:
         raise OptionError(f"size must be a side or [height, width], not {size!r}")
     for side in sides:
-        check_count("size", side, at_most=MAX_SIDE)
+        check("size", side, Annotated[Count, Field(le=MAX_SIDE)])
     return sides[0], sides[1]

@@ -3,10 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from dminimax.errors import DminimaxError, OptionError, check_count, check_number
+from dminimax.errors import DminimaxError, OptionError
+from dminimax.settings.options import (
+    Count,
+    Positive,
+    checked,
+)
 
 Split = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 """(labels, nodes, generator) -> the node that owns each sample."""
@@ -24,16 +31,15 @@ def iid() -> Partition:
     return _deal
 
 
-def dirichlet(*, alpha: float = 0.5) -> Partition:
+@checked
+def dirichlet(*, alpha: Annotated[Positive, Field(lt=10**12)] = 0.5) -> Partition:
     """Split each class in proportions drawn from Dirichlet(alpha): smaller is more skewed."""
-    check_number("alpha", alpha, above=0, below=1e12)
     return partial(_deal_by_dirichlet, alpha=alpha)
 
 
-def by_label(*, classes_per_node: int | None = None) -> Partition:
+@checked
+def by_label(*, classes_per_node: Count | None = None) -> Partition:
     """Give each node a few classes: by default two, or as many as leaves no class out."""
-    if classes_per_node is not None:
-        check_count("classes_per_node", classes_per_node)
     return partial(_deal_by_label, per_node=classes_per_node)
 
 

@@ -7,16 +7,24 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch.utils.data import DataLoader, Dataset
 
 from dminimax.data.samples import Batch, Samples
 from dminimax.data.shards import Shards
-from dminimax.errors import DminimaxError, check_count
-from dminimax.randomness import derive_seed
+from dminimax.errors import DminimaxError
+from dminimax.settings.options import (
+    Count,
+    Natural,
+    checked,
+)
+from dminimax.settings.randomness import derive_seed
 
+Workers = Annotated[Natural, Field(le=256)]
 _SHORTEST_BLOCK = 4096  # a small shard shuffles many epochs at once, so that draws stay cheap
 
 
@@ -26,9 +34,10 @@ class Sampler:
     Where the data is streamed, `workers` DataLoader processes read ahead.
     """
 
-    def __init__(self, shards: Shards, *, batch_size: int, seed: int, workers: int = 0) -> None:
-        check_count("batch_size", batch_size)
-        check_count("workers", workers, at_least=0, at_most=256)
+    @checked
+    def __init__(
+        self, shards: Shards, *, batch_size: Count, seed: int, workers: Workers = 0
+    ) -> None:
         self._draws = _Draws(
             [_Epochs(samples, batch_size, seed, node) for node, samples in shards.train.items()]
         )
@@ -67,6 +76,7 @@ class Sampler:
 class _Epochs:
     """One node's endless sequence of shuffled epochs, cut into batches."""
 
+    @checked
     def __init__(self, samples: Samples, batch_size: int, seed: int, node: int) -> None:
         self._samples = samples
         self._batch_size = batch_size
@@ -92,6 +102,7 @@ class _Epochs:
 
 
 class _Draws(Dataset):
+    @checked
     def __init__(self, nodes: list[_Epochs]) -> None:
         self._nodes = nodes
 

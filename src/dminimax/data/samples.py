@@ -10,8 +10,11 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from dminimax.errors import check_count
-from dminimax.randomness import seed_globals
+from dminimax.settings.options import (
+    Count,
+    checked,
+)
+from dminimax.settings.randomness import seed_globals
 
 Batch = tuple[torch.Tensor, ...]
 """(inputs, labels), or (inputs, labels, groups) when the data has a group column."""
@@ -55,9 +58,9 @@ class Samples:
         batch = torch.from_numpy(inputs), torch.from_numpy(self.labels[indices])
         return batch if self.groups is None else (*batch, torch.from_numpy(self.groups[indices]))
 
-    def batches(self, batch_size: int, *, limit: int | None = None) -> Iterable[Batch]:
+    @checked
+    def batches(self, batch_size: Count, *, limit: int | None = None) -> Iterable[Batch]:
         """One pass in order, repeatable. `limit` keeps a fixed, evenly spread subset."""
-        check_count("batch_size", batch_size)
         return _Batches(self, spread(len(self), limit), batch_size)
 
     def subset(self, indices: np.ndarray) -> "Samples":

@@ -14,8 +14,12 @@ from dminimax.data.partitions import Local, Partition, Split, assign, hold_out
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema, conform, describe, unite
 from dminimax.data.standardise import moments, pool, standardised
-from dminimax.errors import DminimaxError, check_count, options_of
-from dminimax.randomness import derive_seed
+from dminimax.errors import DminimaxError, options_of
+from dminimax.settings.options import (
+    Count,
+    checked,
+)
+from dminimax.settings.randomness import derive_seed
 
 _NODE = "{node}"
 
@@ -43,12 +47,13 @@ class Shards:
     """The same on every placement; it changes with the sizes, the labels or the partition."""
 
 
+@checked
 def distribute(
     source: Callable[..., Any],
     options: Mapping[str, Any],
     partition: Partition,
     *,
-    nodes: int,
+    nodes: Count,
     hosted: range,
     seed: int,
     gather: Gather,
@@ -57,7 +62,6 @@ def distribute(
 
     `gather` is an all-gather of plain values. If one process fails, all raise its error.
     """
-    check_count("nodes", nodes)
     templates = [key for key, value in options.items() if _is_template(value)]
     if isinstance(partition, Local):
         if not templates:

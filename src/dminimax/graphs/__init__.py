@@ -5,6 +5,7 @@ A graph made without `n` takes its size from the network that it is given to.
 
 from dminimax.graphs.custom import from_edges, from_matrix, from_networkx, from_sequence
 from dminimax.graphs.families import (
+    centralized,
     complete,
     dense,
     directed_ring,
@@ -22,6 +23,7 @@ from dminimax.graphs.link_loss import with_link_loss
 
 __all__ = [
     "Graph",
+    "centralized",
     "complete",
     "dense",
     "directed_ring",

@@ -2,16 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from dminimax.errors import DminimaxError, check_count, check_flag
+from dminimax.errors import DminimaxError
 from dminimax.graphs.graph import Graph
 from dminimax.graphs.links import MAX_NODES, Links, check_link_count, distinct_pairs
 from dminimax.graphs.periodic import PeriodicGraph
 from dminimax.graphs.weights import balanced, metropolis
+from dminimax.settings.options import (
+    Count,
+    Flag,
+    check,
+    checked,
+)
 
 if TYPE_CHECKING:
     import networkx
@@ -54,12 +61,12 @@ def from_labelled_matrices(matrices: Iterable[tuple[str, Any]]) -> Graph:
     return PeriodicGraph("sequence", n, cycle)
 
 
-def from_edges(edges: Iterable[Sequence[int]], *, directed: bool = False) -> Graph:
+@checked
+def from_edges(edges: Iterable[Sequence[int]], *, directed: Flag = False) -> Graph:
     """Pairs of node ids, counted from 0; if `directed`, each is (sender, receiver).
 
     Undirected edges take Metropolis weights, directed ones are balanced by Sinkhorn scaling.
     """
-    check_flag("directed", directed)
     pairs = _node_pairs(edges)
     if pairs.min() > 0:
         raise DminimaxError("the graph is disconnected: no edge has node 0, and ids count from 0")
@@ -72,7 +79,7 @@ def from_networkx(G: "networkx.Graph") -> Graph:
 
     if not isinstance(G, networkx.Graph):
         raise DminimaxError(f"from_networkx needs a networkx graph, not a {type(G).__name__}")
-    check_count("the number of nodes", len(G), at_most=MAX_NODES)
+    check("the number of nodes", len(G), Annotated[Count, Field(le=MAX_NODES)])
     labels = list(G)
     with suppress(TypeError):  # labels that cannot be compared keep G's own order
         labels = sorted(labels)

@@ -8,7 +8,7 @@ import numpy as np
 from dminimax.graphs.graph import Graph
 from dminimax.graphs.links import Links, check_link_count
 from dminimax.graphs.spectrum import mean_rho
-from dminimax.randomness import derive_seed
+from dminimax.settings.randomness import derive_seed
 
 _MOST_SAMPLES, _FEWEST_SAMPLES, _SAMPLED_LINKS = 512, 4, 2_000_000
 

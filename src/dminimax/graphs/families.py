@@ -3,93 +3,117 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TypeGuard
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
-from dminimax.errors import OptionError, check_count, check_number
+from dminimax.errors import OptionError
 from dminimax.graphs.connectivity import components
 from dminimax.graphs.drawn import RandomMatchings, uniform
 from dminimax.graphs.graph import Graph, UnsizedGraph
 from dminimax.graphs.links import MAX_NODES, check_link_count
 from dminimax.graphs.periodic import PeriodicGraph
 from dminimax.graphs.weights import circulant, metropolis
+from dminimax.settings.options import (
+    Count,
+    Natural,
+    Positive,
+    checked,
+)
 
+Size = Annotated[Count, Field(le=MAX_NODES)]
+_Probability = Annotated[Positive, Field(le=1)]
 _RANDOM_GRAPH_DRAWS = 100
 
 
-def ring(n: int | None = None) -> Graph:
+@checked
+def ring(n: Size | None = None) -> Graph:
     """Node i averages with i − 1 and i + 1."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(ring)
     return _circulant("ring", n, [-1, 1])
 
 
-def directed_ring(n: int | None = None) -> Graph:
+@checked
+def directed_ring(n: Size | None = None) -> Graph:
     """Node i sends to i + 1."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(directed_ring)
     return _circulant("directed_ring", n, [1])
 
 
-def exponential(n: int | None = None) -> Graph:
+@checked
+def exponential(n: Size | None = None) -> Graph:
     """Node i sends to i + 1, i + 2, i + 4, …, for every power of two below n."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(exponential)
     return _circulant("exponential", n, _powers_of_two_below(n))
 
 
-def complete(n: int | None = None) -> Graph:
+@checked
+def complete(n: Size | None = None) -> Graph:
     """Every node hears every other, so one round gives the exact mean."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(complete)
     return _circulant("complete", n, range(n))
 
 
-def dense(n: int | None = None) -> Graph:
+@checked
+def centralized(n: Size | None = None) -> Graph:
+    """The baseline with no gossip: all nodes step along their mean gradient, as under DDP.
+
+    `complete` is not that. There each node's rule sees its own gradient, and the steps are mixed.
+    """
+    graph = _unsized(centralized) if n is None else _circulant("centralized", n, range(n))
+    graph.averages_gradients = True
+    return graph
+
+
+@checked
+def dense(n: Size | None = None) -> Graph:
     """Node i averages with the nearer half of a ring: about n / 4 nodes on each side."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(dense)
     reach = (n + 2) // 4
     return _circulant("dense", n, range(-reach, reach + 1))
 
 
-def grid(n: int | None = None, *, rows: int | None = None) -> Graph:
+@checked
+def grid(n: Size | None = None, *, rows: Count | None = None) -> Graph:
     """A rectangle, numbered row by row; as near a square as n allows, unless `rows` is given."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(grid, rows=rows)
     nodes = _rectangle(n, rows)
     first, second = np.append(nodes[:, :-1], nodes[:-1]), np.append(nodes[:, 1:], nodes[1:])
     return _undirected("grid", n, first, second)
 
 
-def torus(n: int | None = None, *, rows: int | None = None) -> Graph:
+@checked
+def torus(n: Size | None = None, *, rows: Count | None = None) -> Graph:
     """A grid whose rows and columns wrap around."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(torus, rows=rows)
     nodes = _rectangle(n, rows)
     neighbours = np.append(np.roll(nodes, 1, axis=0), np.roll(nodes, 1, axis=1))
     return _undirected("torus", n, np.append(nodes, nodes), neighbours)
 
 
-def star(n: int | None = None) -> Graph:
+@checked
+def star(n: Size | None = None) -> Graph:
     """Node 0 is every other node's only neighbour."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(star)
     return _undirected("star", n, np.zeros(n, dtype=np.int64), np.arange(n))
 
 
-def random(n: int | None = None, *, p: float | None = None, seed: int = 0) -> Graph:
+@checked
+def random(n: Size | None = None, *, p: _Probability | None = None, seed: Natural = 0) -> Graph:
     """The first connected draw of a graph that joins each pair of nodes with probability p.
 
     The default, 2 ln(n) / n, is twice what a large graph needs to be connected.
     """
-    check_count("seed", seed, at_least=0)
-    if p is not None:
-        check_number("p", p, above=0)
-        if p > 1:
-            raise OptionError(f"p must be at most 1, not {p}")
-    if not _is_size(n):
+    if n is None:
         return _unsized(random, p=p, seed=seed)
     enough = 2 * math.log(n) / n
     for draw in range(_RANDOM_GRAPH_DRAWS):
@@ -102,30 +126,24 @@ def random(n: int | None = None, *, p: float | None = None, seed: int = 0) -> Gr
     )
 
 
-def one_peer(n: int | None = None) -> Graph:
+@checked
+def one_peer(n: Size | None = None) -> Graph:
     """The exponential graph, one offset a round; exact after log₂ n rounds if n is a power of 2."""
-    if not _is_size(n):
+    if n is None:
         return _unsized(one_peer)
     offsets = _powers_of_two_below(n) or [0]
     check_link_count(n * len(offsets))
     return PeriodicGraph("one_peer", n, (circulant(n, [offset]) for offset in offsets))
 
 
-def random_matchings(n: int | None = None, *, seed: int = 0) -> Graph:
+@checked
+def random_matchings(n: Size | None = None, *, seed: Natural = 0) -> Graph:
     """Each round pairs the nodes at random, and the pairs average. An odd node sits out."""
-    check_count("seed", seed, at_least=0)
-    if not _is_size(n):
+    if n is None:
         return _unsized(random_matchings, seed=seed)
     if n <= 2:  # there is only one matching
         return _circulant("random_matchings", n, [1])
     return RandomMatchings(n, seed)
-
-
-def _is_size(n: int | None) -> TypeGuard[int]:
-    """Whether n was given; one that no graph can have is refused."""
-    if n is not None:
-        check_count("n", n, at_most=MAX_NODES)
-    return n is not None
 
 
 def _unsized(family: Callable[..., Graph], **options: object) -> Graph:
@@ -147,7 +165,6 @@ def _powers_of_two_below(n: int) -> list[int]:
 def _rectangle(n: int, rows: int | None) -> np.ndarray:
     if rows is None:
         rows = max(count for count in range(1, math.isqrt(n) + 1) if n % count == 0)
-    check_count("rows", rows)
     if n % rows:
         raise OptionError(f"rows must divide the number of nodes, and {rows} does not divide {n}")
     return np.arange(n).reshape(rows, -1)

@@ -6,9 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dminimax.errors import OptionError, check_count, check_flag
+from dminimax.errors import OptionError
 from dminimax.graphs import custom, tables
 from dminimax.graphs.graph import Graph
+from dminimax.settings.options import (
+    Flag,
+    Natural,
+    checked,
+)
 
 
 def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None = None) -> Graph:
@@ -20,12 +25,12 @@ def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None
         return custom.from_matrix(tables.read_matrix(_file(path)))
 
 
+@checked
 def edges(
-    *, path: str | None = None, edges: Sequence[Sequence[int]] | None = None, directed: bool = False
+    *, path: str | None = None, edges: Sequence[Sequence[int]] | None = None, directed: Flag = False
 ) -> Graph:
     """An edge list, from a file with two node ids a line or inline."""
     _check_one_of(path=path, edges=edges)
-    check_flag("directed", directed)
     if edges is not None:
         return custom.from_edges(edges, directed=directed)
     with custom.blaming(path):
@@ -46,11 +51,11 @@ def sequence(
     return custom.from_labelled_matrices(_read_matrices(paths))
 
 
+@checked
 def networkx(
-    *, generator: str, args: Sequence[Any] | Mapping[str, Any] = (), seed: int = 0
+    *, generator: str, args: Sequence[Any] | Mapping[str, Any] = (), seed: Natural = 0
 ) -> Graph:
     """One of networkx's generators, called with a list or a mapping of arguments."""
-    check_count("seed", seed, at_least=0)
     if isinstance(args, str) or not isinstance(args, Sequence | Mapping):
         raise OptionError(f"args must be a list, such as [20,4], or a mapping, not {args!r}")
     function = _networkx_generator(generator)

@@ -19,6 +19,8 @@ class Graph(ABC):
     Make one with the functions of `dminimax.graphs`, which check that it mixes.
     """
 
+    averages_gradients = False  # instead of gossiping, as `centralized` does
+
     def __init__(self, name: str, n: int | None) -> None:
         self.name = name
         self.n = n

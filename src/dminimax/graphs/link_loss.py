@@ -2,17 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from dminimax.errors import DminimaxError, check_count, check_number
+from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs.drawn import DrawnGraph, uniform
 from dminimax.graphs.graph import Graph, UnsizedGraph
 from dminimax.graphs.links import MAX_NODES, NEGLIGIBLE, Links, totals
+from dminimax.settings.options import (
+    Natural,
+    NonNegative,
+    check,
+    checked,
+)
 
 
-def with_link_loss(graph: Graph, p: float, *, seed: int = 0) -> Graph:
+@checked
+def with_link_loss(graph: Graph, p: float, *, seed: Natural = 0) -> Graph:
     """`graph`, with each link failing in each round with probability p.
 
     A two-way link fails both ways, and a one-way link with a whole directed cycle through it.
@@ -20,10 +28,11 @@ def with_link_loss(graph: Graph, p: float, *, seed: int = 0) -> Graph:
     """
     if not isinstance(graph, Graph):
         raise DminimaxError(f"with_link_loss needs a graph, such as ring(), not {graph!r}")
-    check_number("link_loss", p, at_least=0, below=1)
-    check_count("seed", seed, at_least=0)
+    check("link_loss", p, Annotated[NonNegative, Field(lt=1)])
     if p == 0 or graph.n == 1:
         return graph
+    if graph.averages_gradients:
+        raise OptionError("link_loss has no effect on the centralized graph, which never gossips")
     name = f"{graph.name} with {100 * p:g}% link loss"
     if graph.n is None:
         return UnsizedGraph(name, partial(_sized_with_link_loss, graph, p, seed))

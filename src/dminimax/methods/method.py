@@ -1,120 +1,126 @@
-"""A method's description, and the options that every method shares."""
+"""The options that every method shares."""
 
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypedDict
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar, Literal, ParamSpec, TypedDict
 
-from dminimax.errors import (
-    DminimaxError,
-    OptionError,
-    check_choice,
-    check_count,
-    check_flag,
-    check_number,
-)
-from dminimax.methods.schedules import Alternating, Extragradient, Optimistic, Simultaneous
+from pydantic import model_validator
+from typing_extensions import Self
 
-_SCHEDULES = {kind.name: kind for kind in (Simultaneous, Alternating, Extragradient, Optimistic)}
+from dminimax.errors import DminimaxError, OptionError, suggest
+from dminimax.settings.options import Count, Flag, NonNegative, Options, Positive, checked
+
+_P = ParamSpec("_P")
+Schedule = Literal["simultaneous", "alternating", "extragradient", "optimistic"]
 
 
-class Parts(TypedDict, total=False):
-    """The keyword options of every method. See `compose`."""
+class Shared(TypedDict, total=False):
+    """The keyword options of every preset. See `Method`."""
 
+    weight_decay: float
+    clip_norm: float | None
     gradient_tracking: bool
-    schedule: str | None
+    schedule: Schedule | None
     critic_steps: int
     separate_samples: bool
 
 
-@dataclass(frozen=True, repr=False)
-class Method:
-    """What the functions of `dminimax.methods` return. It has no state, and may be used again."""
+class Method(Options):
+    """What the functions of `dminimax.methods` return. It has no state, and may be used again.
 
-    name: str
-    lr_x: float
-    lr_y: float
-    rule: partial[Any]  # of a Rule
-    schedule: partial[Any]  # of a Simultaneous
-    gradient_tracking: bool
-    separate_samples: bool
-    variance_reduction: float | None
+    Args:
+        weight_decay: adds this multiple of x to its gradient. y is left alone, since decay would
+            change what a multiplier or a group's weight converges to.
+        clip_norm: the longest that each player's gradient may be, on each node.
+        gradient_tracking: follow a gossiped estimate of the network's mean gradient.
+        schedule: the order of the moves. By default "simultaneous", or "alternating" when
+            `critic_steps` is above 1.
+        critic_steps: y's moves before each of x's.
+        separate_samples: evaluate once for each player.
+    """
+
+    lr_x: NonNegative = 0.1
+    lr_y: NonNegative = 0.1
+    weight_decay: NonNegative = 0.0
+    clip_norm: Positive | None = None
+    gradient_tracking: Flag = False
+    schedule: Schedule | None = None
+    critic_steps: Count = 1
+    separate_samples: Flag = False
+
+    family: ClassVar[str | None] = None  # a key of the trainer's `stepsizes` tables
+    _preset: str | None = None
+    _given: frozenset[str] | None = None
+    _kappa: float | None = None  # of `dneada`
+    _b: float | None = None  # of `dm_hsgd`
+
+    @model_validator(mode="after")
+    def _check_critic_steps(self) -> Self:
+        if self.critic_steps > 1 and self.order != "alternating":
+            raise OptionError(
+                f"critic_steps needs the alternating schedule, not the {self.order} one"
+            )
+        return self
+
+    @property
+    def name(self) -> str:
+        return self._preset or type(self).__name__
+
+    @property
+    def order(self) -> Schedule:
+        return self.schedule or ("alternating" if self.critic_steps > 1 else "simultaneous")
 
     @property
     def needs_closure(self) -> bool:
-        evaluates_once = self.schedule.func in (Simultaneous, Optimistic)
-        return not evaluates_once or self.separate_samples or self.variance_reduction is not None
+        evaluates_once = self.order in ("simultaneous", "optimistic")
+        return not evaluates_once or self.separate_samples or self._b is not None
+
+    def of(self, player: str) -> "Method":
+        """The method that moves this player."""
+        return self
+
+    def group_defaults(self, player: str) -> dict[str, float]:
+        if player == "x":
+            return {"lr": self.lr_x, "weight_decay": self.weight_decay}
+        return {"lr": self.lr_y, "weight_decay": 0.0}
 
     def describe(self) -> dict[str, Any]:
-        """What ranks must agree on, and what a saved state must match. Checkpoints store it."""
-        return {
-            "method": self.name,
-            "rule": _name(self.rule),
-            **self.rule.keywords,
-            "schedule": _name(self.schedule),
-            **self.schedule.keywords,
-            "gradient_tracking": self.gradient_tracking,
-            "separate_samples": self.separate_samples,
-            "b": self.variance_reduction,
-        }
+        """What ranks must agree on, and what a saved state must match."""
+        options = self.model_dump(mode="json", exclude={"lr_x", "lr_y", "weight_decay"})
+        fixed = {"schedule": self.order, "kappa": self._kappa, "b": self._b}
+        return {"method": self.name, "rule": self.family} | options | fixed
 
     def check_network(self, *, overlap: bool) -> None:
-        looks_ahead = self.schedule.func in (Extragradient, Optimistic)
-        if overlap and (looks_ahead or self.variance_reduction is not None):
-            part = f"the {_name(self.schedule)} schedule" if looks_ahead else self.name
+        looks_ahead = self.order in ("extragradient", "optimistic")
+        if overlap and (looks_ahead or self._b is not None):
+            part = f"the {self.order} schedule" if looks_ahead else self.name
             raise DminimaxError(
                 f"overlap cannot go with {part}, which moves the parameters to a second point "
                 "while the last step would still be on the wire"
             )
 
-    def __repr__(self) -> str:
-        return f"Method(lr_x={self.lr_x}, lr_y={self.lr_y}, {self.describe()})"
+
+def preset(function: Callable[_P, Method]) -> Callable[_P, Method]:
+    """Check the function's arguments, and give its name to the method that it returns."""
+    signature, checking = inspect.signature(function), checked(function)
+    known = [*list(signature.parameters)[:-1], *Shared.__annotations__]
+
+    @functools.wraps(function)
+    def make(*arguments: _P.args, **keywords: _P.kwargs) -> Method:
+        if unknown := [key for key in keywords if key not in known]:
+            raise OptionError(f"{unknown[0]} is not an option; {suggest(unknown[0], known)}")
+        method = checking(*arguments, **keywords)
+        method._preset = function.__name__
+        method._given = frozenset(signature.bind(*arguments, **keywords).arguments)
+        return method
+
+    return make
 
 
-def compose(
-    name: str,
-    lr_x: float,
-    lr_y: float,
-    rule: partial[Any],
-    /,
-    *,
-    gradient_tracking: bool = False,
-    schedule: str | None = None,
-    critic_steps: int = 1,
-    separate_samples: bool = False,
-    **unknown: object,
-) -> Method:
-    """
-    Args:
-        gradient_tracking: follow a gossiped estimate of the network's mean gradient.
-        schedule: "simultaneous", "alternating", "extragradient" or "optimistic". By default
-            the first, or the second when `critic_steps` is above 1.
-        critic_steps: y's moves before each of x's.
-        separate_samples: evaluate once for each player.
-    """
-    if unknown:
-        raise OptionError(f"{min(unknown)} is not an option of this method")
-    check_number("lr_x", lr_x, at_least=0)
-    check_number("lr_y", lr_y, at_least=0)
-    check_flag("gradient_tracking", gradient_tracking)
-    check_flag("separate_samples", separate_samples)
-    check_count("critic_steps", critic_steps)
-    if schedule is None:
-        schedule = "alternating" if critic_steps > 1 else "simultaneous"
-    check_choice("schedule", schedule, _SCHEDULES)
-    if critic_steps > 1 and schedule != "alternating":
-        raise OptionError(f"critic_steps needs the alternating schedule, not the {schedule} one")
-    options: dict[str, Any] = {"critic_steps": critic_steps} if schedule == "alternating" else {}
-    order = partial(_SCHEDULES[schedule], **options)
-    return Method(name, lr_x, lr_y, rule, order, gradient_tracking, separate_samples, None)
-
-
-def with_fixed(name: str, parts: Parts, **fixed: Any) -> Parts:
+def with_fixed(name: str, shared: Shared, **fixed: Any) -> Any:
     """The user's options, with those that make this method what it is."""
     for key, value in fixed.items():
-        if parts.get(key, value) != value:
-            raise OptionError(f"{key} cannot be {parts.get(key)!r} in {name}")
-    return parts | fixed  # type: ignore[return-value]
-
-
-def _name(part: partial[Any]) -> str:
-    return part.func.name  # type: ignore[attr-defined]
+        if shared.get(key, value) != value:
+            raise OptionError(f"{key} cannot be {shared.get(key)!r} in {name}")
+    return shared | fixed

@@ -1,4 +1,4 @@
-"""Placement, mixing and wire formats: the only user of torch.distributed."""
+"""Gossip: placement, mixing, wire formats and links."""
 
 from dminimax.network.network import Network
 

@@ -1,11 +1,14 @@
-"""The gossip of one [m, d] tensor, round after round."""
+"""The gossip of one [m, d] tensor, round after round.
 
-from collections.abc import Callable, Iterator, Sequence
+A move is `begin`; then for each block `open`, an update from its `sources` entry to its
+`targets` entry, and `send`; then `finish`.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
 
-from dminimax.methods.workspace import Update
 from dminimax.network.lanes import Lane
 from dminimax.network.plan import Plan
 
@@ -21,7 +24,7 @@ class Channel:
         self,
         lanes: Sequence[Lane],
         *,
-        plan_of: Callable[[int], Plan],
+        plan_of: Callable[[int], Plan | None],
         every: int,
         rounds: int,
         project: Callable[[], object] | None,
@@ -30,19 +33,24 @@ class Channel:
         self.moves = 0
         self.bytes_sent = 0.0  # per node, as if each had a process to itself
         self.state = state  # what a checkpoint must hold beside the tensor
+        self.row_bytes = sum(lane.row_bytes for lane in lanes)
+        self.sources = [lane.mixed for lane in lanes]
+        self.targets = [lane.values for lane in lanes]
         self._lanes, self._plan_of, self._project = lanes, plan_of, project
         self._every, self._rounds = every, rounds
-        self._row_bytes = sum(lane.row_bytes for lane in lanes)
 
-    def start(self, update: Update) -> None:
-        """Call `update(index, block)` on each block and send it off. The tensor stays readable."""
+    def begin(self) -> None:
         self.moves += 1
         if (plan := self._plan(self.moves)) is not None:
             for lane in self._lanes:  # all first, or the word that we are ready queues behind data
                 lane.expect(plan)
-        for index, lane in enumerate(self._lanes):
-            update(index, lane.values)
-            lane.send()
+
+    def open(self, index: int) -> None:
+        """The block is about to be read."""
+
+    def send(self, index: int) -> None:
+        """The block is updated. It stays readable."""
+        self._lanes[index].send()
 
     def finish(self) -> None:
         for turn in range(self._rounds):
@@ -52,19 +60,14 @@ class Channel:
             self._post_missing(plan)
             for lane in self._lanes:
                 lane.mix()
-            self.bytes_sent += plan.links_per_node * self._row_bytes
+            self.bytes_sent += plan.links_per_node * self.row_bytes
         if self._project is not None:
             self._project()
 
     def settle(self) -> None:
-        """Wait until nothing is in flight."""
+        """Wait until nothing is in flight, and forget what was posted."""
         for lane in self._lanes:
             lane.wait()
-
-    def reset(self) -> None:
-        """Forget what was posted, before the tensor is given other values."""
-        self.settle()
-        for lane in self._lanes:
             lane.plan = None
 
     def _plan(self, move: int, turn: int = 0) -> Plan | None:
@@ -77,58 +80,42 @@ class Channel:
 
 
 class OverlappedChannel(Channel):
-    """z ← W·z + update: z travels between moves, while the next gradient is computed."""
+    """The targets travel between moves, while the next gradient is computed.
 
-    def start(self, update: Update) -> None:
+    For a method's state they are the sources too, so s ← W·s + update. A player's targets are a
+    copy, so z ← P(W(z + the previous update)). Otherwise its gradient would be taken after the
+    node's own whole step: nodes then fit their own data, and on label-split MNIST the averaged
+    model loses five points.
+    """
+
+    def __init__(self, lanes: Sequence[Lane], **options: Any) -> None:
+        super().__init__(lanes, **options)
+        self._next_plan: Plan | None = None
+
+    def begin(self) -> None:
+        if not self.moves:  # the player may have been loaded since the copy was made
+            for lane in self._lanes:
+                lane.values.copy_(lane.mixed)
         self.moves += 1
-        plan, next_plan = self._plan(self.moves), self._plan(self.moves + 1)
+        plan, self._next_plan = self._plan(self.moves), self._plan(self.moves + 1)
         self._post_missing(plan)
-        for index, lane in self._mixed(plan):
-            update(index, lane.values)
-            _post(lane, next_plan)
         if plan is not None:
-            self.bytes_sent += plan.links_per_node * self._row_bytes
+            self.bytes_sent += plan.links_per_node * self.row_bytes
+        if self._project is not None:  # it needs all the blocks
+            for lane in self._lanes:
+                lane.mix()
+            self._project()
+
+    def open(self, index: int) -> None:
+        """Block by block, so that the wire does not fall idle."""
+        if self._project is None:
+            self._lanes[index].mix()
+
+    def send(self, index: int) -> None:
+        _post(self._lanes[index], self._next_plan)
 
     def finish(self) -> None:
         pass
-
-    def _mixed(self, plan: Plan | None) -> Iterator[tuple[int, Lane]]:
-        """Each lane as soon as it is mixed, so that the wire does not fall idle."""
-        for index, lane in enumerate(self._lanes):
-            if plan is not None:
-                lane.mix()
-            yield index, lane
-
-
-class DelayedChannel(OverlappedChannel):
-    """z ← P(W(z + the previous update)), for a player. The lanes hold z + update, which travels.
-
-    Under z ← W·z + update, a gradient would be taken after the node's own whole step. Nodes then
-    fit their own data, and on label-split MNIST the averaged model loses five points.
-    """
-
-    def __init__(self, blocks: Sequence[Tensor], lanes: Sequence[Lane], **options: Any) -> None:
-        super().__init__(lanes, **options)
-        self._blocks = blocks
-
-    def start(self, update: Update) -> None:
-        if not self.moves:
-            self._load_lanes()
-        super().start(update)
-
-    def _mixed(self, plan: Plan | None) -> Iterator[tuple[int, Lane]]:
-        for index, lane in super()._mixed(plan):
-            self._blocks[index].copy_(lane.values)
-            if self._project is None:
-                yield index, lane
-        if self._project is not None:  # it needs all the blocks
-            self._project()
-            self._load_lanes()
-            yield from enumerate(self._lanes)
-
-    def _load_lanes(self) -> None:
-        for lane, block in zip(self._lanes, self._blocks, strict=True):
-            lane.values.copy_(block)
 
 
 def _post(lane: Lane, plan: Plan | None) -> None:

@@ -4,41 +4,37 @@ Large tensors travel block by block, so that one block is on the wire while the 
 and each is mixed as it arrives, while it is still in the cache.
 """
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from dminimax.network.plan import Plan
-from dminimax.network.transport import Transfer, Transport
-from dminimax.network.wires import BFloat16, Int8, Wire
+from dminimax.network.transport import Messages, Transfer
+from dminimax.network.wires import Encoded, Wire
 
 
-class Scratch:
-    """Working memory that the lanes of a channel take turns with."""
+class Passes(NamedTuple):
+    """The arithmetic of a channel's lanes, which the executor may have compiled."""
 
-    def __init__(self, like: Tensor) -> None:
-        self._memory = like.new_empty(0)
-        self._views: dict[tuple[int, ...], Tensor] = {}
-
-    def take(self, *shape: int) -> Tensor:
-        if shape not in self._views:
-            size = math.prod(shape)
-            if size > len(self._memory):
-                self._memory, self._views = self._memory.new_empty(0), {}  # let go, then grow
-                self._memory.resize_(size)
-            self._views[shape] = self._memory[:size].view(shape)
-        return self._views[shape]
+    running_mean: Callable[..., None]
+    encode: Callable[..., None]
+    decode_and_mix: Callable[..., None]
 
 
 class Lane:
-    """Exact mixing of several hosted rows."""
+    """Exact mixing of several hosted rows: `values` are sent, and W·values go to `mixed`.
 
-    def __init__(self, values: Tensor, transport: Transport, scratch: Scratch) -> None:
-        self.values = values
+    The two are one tensor, unless the sending overlaps with the use of `mixed`.
+    """
+
+    def __init__(
+        self, values: Tensor, mixed: Tensor, connect: Callable[[Messages], Transfer], passes: Passes
+    ) -> None:
+        self.values, self.mixed = values, mixed
         self.plan: Plan | None = None  # of the round that is posted and not yet mixed
-        self._transport, self._scratch = transport, scratch
+        self._connect, self._passes = connect, passes
         self._transfer: Transfer | None = None
         self._copied_rows = len(values)
         self._pool = self._outbox = values.new_empty(0, values.shape[1])
@@ -53,7 +49,7 @@ class Lane:
         self._pool = _with_rows(self._pool, self._copied_rows + plan.incoming)
         if plan.sends or plan.receives:
             inbox = self._pool[self._copied_rows :] if self._copied_rows else self._pool
-            self._transfer = self._transport([(peer, inbox[span]) for peer, span in plan.receives])
+            self._transfer = self._connect([(peer, inbox[span]) for peer, span in plan.receives])
 
     def send(self) -> None:
         if self.plan is not None:
@@ -67,12 +63,19 @@ class Lane:
             transfer.wait()
 
     def mix(self) -> None:
+        """With no round posted, W is the identity."""
         self.wait()
         plan, self.plan = self.plan, None
-        assert plan is not None
-        self._absorb(plan)
+        if plan is None:
+            self._keep()
+        else:
+            self._absorb(plan)
 
-    def _messages(self, own: Tensor, plan: Plan) -> list[tuple[int, Tensor]]:
+    def _keep(self) -> None:
+        if self.mixed is not self.values:
+            self.mixed.copy_(self.values)
+
+    def _messages(self, own: Tensor, plan: Plan) -> Messages:
         if own.shape[0] == 1:
             return [(peer, own) for peer, _ in plan.sends]
         self._outbox = _with_rows(self._outbox, len(plan.outgoing))
@@ -82,90 +85,93 @@ class Lane:
 
     def _publish(self) -> Tensor:
         """The hosted rows as the neighbours will get them."""
-        return _first_rows(self._pool, self._copied_rows).copy_(self.values)
+        return self._pool[: self._copied_rows].copy_(self.values)
 
     def _absorb(self, plan: Plan) -> None:
-        plan.mix(self.values, self._pool, self._scratch.take(*self.values.shape))
+        """A running weighted mean, which takes in one neighbour at a time.
+
+        Equal rows stay exactly equal that way, where a matrix product drifts in float32.
+        """
+        self._keep()
+        for takers, sources, _, shares in plan.turns(self.values):
+            if takers is None:
+                self.mixed.lerp_(self._pool.index_select(0, sources), shares)
+            else:
+                self.mixed[takers] = self.mixed[takers].lerp_(self._pool[sources], shares)
 
 
 class DirectLane(Lane):
     """Exact mixing of one hosted row, which is sent from where it lives."""
 
-    def __init__(self, values: Tensor, transport: Transport, scratch: Scratch) -> None:
-        super().__init__(values, transport, scratch)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._copied_rows = 0
 
     def _publish(self) -> Tensor:
         return self.values
 
     def _absorb(self, plan: Plan) -> None:
-        plan.mix_one(self.values, self._pool)
+        if plan.incoming == 0:
+            self._keep()
+        elif plan.incoming == 1:  # one pass as it stands
+            torch.lerp(self.values, self._pool[:1], plan.first_weight, out=self.mixed)
+        else:
+            shares = [turn.shares for turn in plan.turns(self.values)]
+            self._passes.running_mean(self.mixed, self.values, self._pool, shares)
+
+
+def running_mean(mixed: Tensor, values: Tensor, received: Tensor, shares: list[Tensor]) -> None:
+    if mixed is not values:
+        mixed.copy_(values)
+    for index, share in enumerate(shares):
+        mixed.lerp_(received[index], share)
 
 
 class NarrowLane(Lane):
-    """Mixing through a narrow wire: z ← z + W·q − q, where q is z as it was sent.
-
-    With a `residual` there is error feedback: what one message rounds away joins the next.
-    """
+    """Mixing through a narrow wire: z ← z + W·q − q, where q is z as it was sent."""
 
     def __init__(
-        self,
-        values: Tensor,
-        transport: Transport,
-        scratch: Scratch,
-        wire: Wire,
-        *,
-        residual: Tensor | None = None,
-        non_negative: bool = False,
+        self, *arguments: Any, wire: Wire, residual: Tensor | None, non_negative: bool
     ) -> None:
-        super().__init__(values, transport, scratch)
-        self._wire, self._residual, self._non_negative = wire, residual, non_negative
-        self._pool = self._outbox = values.new_empty(
-            0, wire.width(values.shape[1]), dtype=wire.dtype
+        super().__init__(*arguments)
+        self._wire, self._non_negative = wire, non_negative
+        self._columns = self.values.shape[1]
+        self._pool = self._outbox = self.values.new_empty(
+            0, wire.width(self._columns), dtype=wire.dtype
         )
+        values = wire.pieces(self.values)
+        mixed = values if self.mixed is self.values else wire.pieces(self.mixed)
+        residuals = [None] * len(values) if residual is None else wire.pieces(residual)
+        self._pieces = list(zip(mixed, values, residuals, strict=True))
 
     def _publish(self) -> Tensor:
-        values, own = self.values, _first_rows(self._pool, self._copied_rows)
-        if self._residual is not None:
-            values = torch.add(values, self._residual, out=self._scratch.take(*values.shape))
-        self._wire.encode(values, own)
+        own = self._pool[: self._copied_rows]
+        for (_, values, residual), message in zip(self._pieces, self._read(own), strict=True):
+            self._passes.encode(values, residual, message, self._wire)
         return own
 
     def _absorb(self, plan: Plan) -> None:
-        hosted, columns = self.values.shape
-        pooled = hosted + plan.incoming
-        memory = self._scratch.take(pooled + hosted, columns)
-        pool, spare = memory[:pooled], memory[pooled:]
-        self._wire.decode(_first_rows(self._pool, pooled), pool)
-        # Not at posting time, so that a checkpoint may fall between posting and mixing.
-        if self._residual is not None:
-            self._residual.add_(torch.sub(self.values, pool[:hosted], out=spare))
-        plan.add_differences(self.values, pool, spare)
+        own, add_neighbour = self._pool[: self._copied_rows], self._passes.decode_and_mix
+        for turn, (takers, sources, weights, _) in enumerate(plan.turns(self.values)):
+            is_direct = len(own) == 1 and plan.incoming > 0
+            received = self._pool[turn + 1 : turn + 2] if is_direct else self._pool[sources]
+            ours = self._read(own if takers is None else own[takers])
+            tail = zip(ours, self._read(received), strict=True)
+            for (mixed, values, residual), messages in zip(self._pieces, tail, strict=True):
+                rest = (*messages, weights[..., None], self._wire)
+                if turn == 0:
+                    add_neighbour(mixed, values, residual, *rest)
+                elif takers is None:
+                    add_neighbour(mixed, mixed, None, *rest)
+                else:
+                    rows = mixed[takers]
+                    add_neighbour(rows, rows, None, *rest)
+                    mixed[takers] = rows
         if self._non_negative:  # binds only where a node gives itself almost no weight
-            self.values.clamp_(min=0)
+            self.mixed.clamp_(min=0)
 
-
-def make_lanes(
-    tensor: Tensor, blocks: Sequence[slice], kind: str, wire: str, transport: Transport
-) -> tuple[Sequence[Lane], dict[str, Tensor]]:
-    """A lane for each block, and the error feedback's state if there is any."""
-    shared = (transport, Scratch(tensor))
-    if wire == "exact" or kind == "scalars":
-        exact = DirectLane if len(tensor) == 1 else Lane
-        return [exact(tensor[:, block], *shared) for block in blocks], {}
-    # Accumulators span many orders of magnitude, most of which int8 would round to zero.
-    if wire == "bfloat16" or kind == "non-negative":
-        floor = kind == "non-negative"
-        lanes = [NarrowLane(tensor[:, b], *shared, BFloat16(), non_negative=floor) for b in blocks]
-        return lanes, {}
-    residual = torch.zeros_like(tensor)
-    lanes = [NarrowLane(tensor[:, b], *shared, Int8(), residual=residual[:, b]) for b in blocks]
-    return lanes, {"residual": residual}
-
-
-def _first_rows(buffer: Tensor, rows: int) -> Tensor:
-    """With small tensors, a slice costs as much as the arithmetic."""
-    return buffer if buffer.shape[0] == rows else buffer[:rows]
+    def _read(self, message: Tensor) -> list[Encoded]:
+        return self._wire.message_pieces(message, self._columns)
 
 
 def _with_rows(buffer: Tensor, rows: int) -> Tensor:

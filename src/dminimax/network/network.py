@@ -2,31 +2,21 @@
 
 import atexit
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dminimax.errors import (
-    DminimaxError,
-    OptionError,
-    check_choice,
-    check_count,
-    check_flag,
-    check_number,
-)
+from dminimax.cluster.processes import Processes, Timeout
+from dminimax.errors import DminimaxError
 from dminimax.graphs import Graph
-from dminimax.methods.workspace import Kind
-from dminimax.network.channel import Channel, DelayedChannel, OverlappedChannel
-from dminimax.network.lanes import make_lanes
+from dminimax.network.gossip import Gossip, GossipOptions
 from dminimax.network.placement import Placement
 from dminimax.network.plan import Plan
-from dminimax.network.processes import LONGEST_TIMEOUT, Processes
 from dminimax.network.transport import Transport, choose_transport
-
-WIRES = ("exact", "bfloat16", "int8")
+from dminimax.settings.options import checked
 
 
 class Network:
@@ -35,7 +25,7 @@ class Network:
     Args:
         graph: who talks to whom. A graph without a size gets one node per process.
         timeout: seconds to wait for a neighbour before naming it as lost.
-        wire: "exact", or "bfloat16" or "int8" for a half or a quarter of float32's bytes.
+        wire: "exact" by default, or "bfloat16" or "int8" for a half or a quarter of the bytes.
         overlap: send while the next gradient is computed. Each step then takes effect one
             move late: z ← W(z + the previous step).
         gossip_rounds: rounds of mixing in each exchange.
@@ -47,28 +37,28 @@ class Network:
         rank, procs: this process's rank, and the number of processes.
     """
 
+    @checked
     def __init__(
         self,
         graph: Graph,
         *,
-        timeout: float = 300.0,
-        wire: str = "exact",
-        overlap: bool = False,
-        gossip_rounds: int = 1,
-        local_steps: int = 1,
+        timeout: Timeout = 300.0,
+        wire: str | None = None,
+        overlap: bool | None = None,
+        gossip_rounds: int | None = None,
+        local_steps: int | None = None,
     ) -> None:
         if not isinstance(graph, Graph):
             raise DminimaxError(f"Network takes a graph from dminimax.graphs, not {graph!r}")
-        check_number("timeout", timeout, above=0, below=LONGEST_TIMEOUT)
-        check_gossip(wire, overlap, gossip_rounds, local_steps)
-        self.wire, self.overlap = wire, overlap
-        self.gossip_rounds, self.local_steps = gossip_rounds, local_steps
-        self._in_flight: list[Channel] = []
+        self.options = gossip_options(
+            graph, wire=wire, overlap=overlap, gossip_rounds=gossip_rounds, local_steps=local_steps
+        )
+        self._in_flight: list[Gossip] = []
 
         self.processes = Processes(timeout)
         atexit.register(self.close)
         self.rank, self.procs = self.processes.rank, self.processes.count
-        with self.processes.together():
+        with self.processes.sharing_errors():
             self.nodes: int = graph.n or self.procs
             self.graph = graph if graph.n else graph.sized(self.nodes)
         self.processes.require_agreement(self.settings())
@@ -95,20 +85,28 @@ class Network:
     # What follows serves the optimizer and the trainer, and is not public.
 
     def settings(self) -> dict[str, Any]:
-        return {
-            "nodes": self.nodes,
-            "graph": self.graph.name,
-            "graph's weights": self.graph.fingerprint,
-            "wire": self.wire,
-            "overlap": self.overlap,
-            "gossip_rounds": self.gossip_rounds,
-            "local_steps": self.local_steps,
-        }
+        graph = {"graph": self.graph.name, "graph's weights": self.graph.fingerprint}
+        return {"nodes": self.nodes, **graph, **self.options.model_dump()}
 
-    def mean(self, rows: Tensor) -> Tensor:
-        """The mean over all nodes of a tensor with a row for each hosted node. A collective."""
-        total = rows.sum(0, dtype=torch.promote_types(rows.dtype, torch.float32))
-        return self.processes.sum(total).div_(self.nodes)
+    def gossip(self, device: torch.device) -> Gossip:
+        """For a new optimizer. A collective."""
+        if device not in self._transports:
+            self._transports[device] = choose_transport(self.processes, device)
+        transport, number = self._transports[device], self.processes.count_optimizer()
+        if self.graph.averages_gradients:
+            average = partial(self._average, transport)
+            return Gossip(self.options, number, lambda _: None, transport, average)
+        options = self.options.model_copy(update={} if self.nodes > 1 else {"wire": "exact"})
+        gossip = Gossip(options, number, self._plan, transport)
+        if options.overlap:
+            self._in_flight.append(gossip)
+        return gossip
+
+    def means(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """The means over all nodes of tensors with a row for each hosted node. One collective."""
+        totals = self.processes.sum(_packed_sums(tensors)).div_(self.nodes)
+        parts = totals.split([rows[0].numel() for rows in tensors])
+        return [part.view(rows.shape[1:]) for part, rows in zip(parts, tensors, strict=True)]
 
     def table(self, rows: Tensor) -> Tensor:
         """All nodes' rows of a small tensor, in float64 on the CPU. A collective."""
@@ -116,35 +114,19 @@ class Network:
         table[self.hosted.start : self.hosted.stop] = rows
         return self.processes.sum(table)
 
-    def channel(
-        self,
-        tensor: Tensor,
-        blocks: Sequence[slice],
-        kind: Kind,
-        *,
-        every: int = 1,
-        project: Callable[[], object] | None = None,
-    ) -> Channel:
-        if tensor.device not in self._transports:
-            self._transports[tensor.device] = choose_transport(self.processes, tensor.device)
-        wire = self.wire if self.nodes > 1 else "exact"
-        delayed = self.overlap and kind == "player"
-        sent = tensor.clone() if delayed else tensor
-        lanes, state = make_lanes(sent, blocks, kind, wire, self._transports[tensor.device])
-        make: Callable[..., Channel] = OverlappedChannel if self.overlap else Channel
-        if delayed:
-            make, state["outgoing"] = partial(DelayedChannel, [tensor[:, b] for b in blocks]), sent
-        channel = make(
-            lanes,
-            plan_of=self._plan,
-            every=every * self.local_steps,
-            rounds=self.gossip_rounds,
-            project=project,
-            state=state,
-        )
-        if self.overlap:
-            self._in_flight.append(channel)  # dropping a posted message would lose it
-        return channel
+    def table_at_first(self, rows: Tensor) -> Tensor | None:
+        """The same for rank 0 alone. The others send it their rows, and wait for no answer."""
+        sizes = [len(self._placement.hosted(rank)) for rank in range(self.procs)]
+        return self.processes.send_to_first(rows.to("cpu", torch.float64).contiguous(), sizes)
+
+    def _average(
+        self, transport: Transport, gradients: Sequence[Tensor]
+    ) -> tuple[list[Tensor], float]:
+        """Also the bytes that a node sends in a ring all-reduce."""
+        mean = transport.all_reduce(_packed_sums(gradients)).div_(self.nodes)
+        parts = mean.split([rows.shape[1] for rows in gradients])
+        means = [part.to(g.dtype).expand_as(g) for part, g in zip(parts, gradients, strict=True)]
+        return means, 2 * (self.nodes - 1) / self.nodes * mean.nbytes
 
     def _plan(self, round_: int) -> Plan:
         return self._cached_plan(round_ % self.graph.period if self.graph.period else round_)
@@ -153,16 +135,23 @@ class Network:
         return Plan(self.graph.links(round_), self._placement, self.rank)
 
 
-def check_gossip(wire: str, overlap: bool, gossip_rounds: int, local_steps: int) -> None:
-    check_choice("wire", wire, WIRES)
-    check_flag("overlap", overlap)
-    check_count("gossip_rounds", gossip_rounds)
-    check_count("local_steps", local_steps)
-    if overlap and gossip_rounds > 1:
-        raise OptionError("overlap hides one round only, so it cannot go with gossip_rounds")
+def gossip_options(graph: Graph, **given: Any) -> GossipOptions:
+    """An option that is None is unset."""
+    options = GossipOptions(**{key: value for key, value in given.items() if value is not None})
+    if graph.averages_gradients:
+        options.refuse_on_centralized()
+    return options
 
 
 def local_device() -> torch.device:
     if not torch.cuda.is_available():
         return torch.device("cpu")
     return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+
+
+def _packed_sums(tensors: Sequence[Tensor]) -> Tensor:
+    """One vector with each tensor's sum over its rows, in float32 at least."""
+    wide = torch.float64 if any(t.dtype == torch.float64 for t in tensors) else torch.float32
+    device = tensors[0].device
+    rows = (t[0] if len(t) == 1 else t.sum(0, dtype=wide) for t in tensors)
+    return torch.cat([row.flatten().to(device, wide) for row in rows])

@@ -1,5 +1,6 @@
 """One round of gossip as one process sees it: what to send, what to expect, how to mix."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from dminimax.graphs.links import Links
 from dminimax.network.placement import Placement
 
 
-class _Pass(NamedTuple):
+class Turn(NamedTuple):
     """Some rows, each with one of its neighbours. Weights and shares are columns."""
 
     takers: Tensor | None  # None for all
@@ -47,65 +48,41 @@ class Plan:
             from_here[inward], senders - hosted.start, len(hosted) + remote.searchsorted(senders)
         )
         self._weights = links.weights[inward]
+        self.first_weight = float(self._weights[:1].sum())
         self._hosted = len(hosted)
-        self._passes: dict[tuple[torch.device, torch.dtype], list[_Pass]] = {}
+        self._turns: dict[tuple[torch.device, torch.dtype], list[Turn]] = {}
 
-    def mix(self, rows: Tensor, pool: Tensor, scratch: Tensor) -> None:
-        """rows ← W·pool, as a running weighted mean that takes in one neighbour at a time.
+    def turns(self, rows: Tensor) -> list[Turn]:
+        """Turn k serves the rows that have a k-th neighbour, so the work follows the edges.
 
-        Equal rows stay exactly equal that way, where a matrix product drifts in float32.
+        The first serves all: a row with no neighbour takes itself in, with no weight.
         """
-        for takers, sources, _, shares in self._passes_for(rows):
-            if takers is None:
-                rows.lerp_(torch.index_select(pool, 0, sources, out=scratch), shares)
-            else:
-                rows[takers] = rows[takers].lerp_(pool[sources], shares)
-
-    def mix_one(self, row: Tensor, received: Tensor) -> None:
-        """`mix` for a process with one node, which needs no pool and no copy."""
-        weights = self._weights.tolist()
-        total = max(0.0, 1 - sum(weights))
-        for index, weight in enumerate(weights):
-            total += weight
-            row.lerp_(received[index], weight / total)
-
-    def add_differences(self, rows: Tensor, pool: Tensor, scratch: Tensor) -> None:
-        """rows ← rows + W·pool − pool, for rows that the pool holds only roughly."""
-        own = pool[: self._hosted]
-        for turn, (takers, sources, weights, _) in enumerate(self._passes_for(rows)):
-            if self._hosted == 1:
-                rows.addcmul_(pool[turn + 1].sub_(own[0]), weights)
-            elif takers is None:
-                rows.addcmul_(torch.index_select(pool, 0, sources, out=scratch).sub_(own), weights)
-            else:
-                rows[takers] = rows[takers].addcmul_(pool[sources].sub_(own[takers]), weights)
-
-    def _passes_for(self, rows: Tensor) -> list[_Pass]:
         key = (rows.device, rows.dtype)
-        if key not in self._passes:
-            self._passes[key] = self._make_passes(*key)
-        return self._passes[key]
+        if key not in self._turns:
+            self._turns[key] = list(self._make_turns(*key))
+        return self._turns[key]
 
-    def _make_passes(self, device: torch.device, dtype: torch.dtype) -> list[_Pass]:
-        """Pass k serves the rows that have a k-th neighbour, so the work follows the edges."""
-        degrees = np.bincount(self._rows, minlength=self._hosted)
+    def _make_turns(self, device: torch.device, dtype: torch.dtype) -> Iterator[Turn]:
+        lonely = np.setdiff1d(np.arange(self._hosted), self._rows)
+        order = np.argsort(np.append(self._rows, lonely), kind="stable")
+        rows, sources = (
+            np.append(self._rows, lonely)[order],
+            np.append(self._sources, lonely)[order],
+        )
+        weights = np.append(self._weights, np.zeros(len(lonely)))[order]
+        degrees = np.bincount(rows)
         firsts = np.cumsum(degrees) - degrees
-        totals = (1 - np.bincount(self._rows, self._weights, self._hosted)).clip(min=0.0)
-        passes = []
+        totals = (1 - np.bincount(rows, weights)).clip(min=0.0)
         for turn in range(degrees.max()):
             takers = np.flatnonzero(degrees > turn)
             links = firsts[takers] + turn
-            totals[takers] += self._weights[links]
-            shares = self._weights[links] / totals[takers]
-            passes.append(
-                _Pass(
-                    torch.from_numpy(takers).to(device) if len(takers) < self._hosted else None,
-                    torch.from_numpy(self._sources[links]).to(device),
-                    torch.from_numpy(self._weights[links, None]).to(device, dtype),
-                    torch.from_numpy(shares[:, None]).to(device, dtype),
-                )
+            totals[takers] += weights[links]
+            yield Turn(
+                torch.from_numpy(takers).to(device) if len(takers) < self._hosted else None,
+                torch.from_numpy(sources[links]).to(device),
+                torch.from_numpy(weights[links, None]).to(device, dtype),
+                torch.from_numpy((weights[links] / totals[takers])[:, None]).to(device, dtype),
             )
-        return passes
 
 
 def _spans(sorted_peers: np.ndarray) -> list[tuple[int, slice]]:

@@ -1,17 +1,13 @@
-"""Point-to-point messages between processes: all that a training step uses.
-
-Messages carry no tags, as NCCL has none: all ranks post them in the same order.
-"""
+"""Point-to-point messages between processes: all that a step of gossip uses."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dminimax.network.processes import Processes
+from dminimax.cluster.processes import Processes
 
 Messages = Sequence[tuple[int, Tensor]]
 
@@ -23,40 +19,28 @@ class Transfer(Protocol):
     def wait(self) -> None: ...
 
 
-Transport = Callable[[Messages], Transfer]
-"""Opens a transfer, given where to put what arrives."""
-
-
 class GlooTransfer:
     """gloo sends nothing until the receiver has said that it is ready, so we say it at once."""
 
-    def __init__(self, processes: Processes, receives: Messages) -> None:
-        self._processes = processes
-        self._works: list[tuple[int, dist.Work]] = []
-        self._post(processes.group.recv, receives)
+    def __init__(self, processes: Processes, tag: int, receives: Messages) -> None:
+        self._processes, self._tag = processes, tag
+        self._works = [(peer, processes.receive(tensor, peer, tag)) for peer, tensor in receives]
 
     def send(self, sends: Messages) -> None:
-        self._post(self._processes.group.send, sends)
+        self._works += [(p, self._processes.send(tensor, p, self._tag)) for p, tensor in sends]
 
     def wait(self) -> None:
         for peer, work in self._works:
             self._processes.wait(work, peer)
 
-    def _post(self, operation: Callable[..., dist.Work], messages: Messages) -> None:
-        for peer, tensor in messages:
-            try:
-                self._works.append((peer, operation([tensor], peer, 0)))
-            except RuntimeError as error:
-                raise self._processes.failure(peer, error) from error
-
 
 class StagedTransfer(GlooTransfer):
     """gloo through pinned memory, for processes that share a GPU, which NCCL refuses."""
 
-    def __init__(self, processes: Processes, receives: Messages) -> None:
+    def __init__(self, processes: Processes, tag: int, receives: Messages) -> None:
         self._targets = [target for _, target in receives]
         self._inbox = [(peer, _on_host(target)) for peer, target in receives]
-        super().__init__(processes, self._inbox)
+        super().__init__(processes, tag, self._inbox)
 
     def send(self, sends: Messages) -> None:
         super().send([(peer, _on_host(tensor).copy_(tensor)) for peer, tensor in sends])
@@ -67,27 +51,51 @@ class StagedTransfer(GlooTransfer):
             target.copy_(arrived, non_blocking=True)
 
 
-class NcclTransfer:
-    """NCCL deadlocks unless the receives and the sends go in one batch."""
+class NcclTransfer(GlooTransfer):
+    """NCCL deadlocks unless the receives and the sends go in one batch.
 
-    def __init__(self, processes: Processes, group: dist.ProcessGroup, receives: Messages) -> None:
-        self._processes, self._group, self._receives = processes, group, receives
-        self._works: list[dist.Work] = []
+    It has no tags, and matches messages by their order. So a tagged byte goes through gloo beside
+    each, and a message that is not the one expected is never mixed.
+    """
+
+    def __init__(self, processes: Processes, tag: int, receives: Messages) -> None:
+        super().__init__(processes, tag, _tokens(receives))
+        self._receives = receives
+        self._batch: list[dist.Work] = []
 
     def send(self, sends: Messages) -> None:
-        batch = [
-            dist.P2POp(operation, tensor, peer, self._group)
+        super().send(_tokens(sends))
+        operations = [
+            dist.P2POp(operation, tensor, peer, self._processes.nccl)
             for operation, messages in ((dist.irecv, self._receives), (dist.isend, sends))
             for peer, tensor in messages
         ]
         try:
-            self._works = dist.batch_isend_irecv(batch)
+            self._batch = dist.batch_isend_irecv(operations)
         except RuntimeError as error:
             raise self._processes.failure([*self._receives, *sends][0][0], error) from error
 
     def wait(self) -> None:
-        for work in self._works:
+        super().wait()
+        for work in self._batch:
             work.wait()  # orders the streams, and leaves the host free
+
+
+class Transport:
+    """The way that tensors of one device travel."""
+
+    def __init__(
+        self, processes: Processes, transfer: Callable[[Processes, int, Messages], Transfer]
+    ) -> None:
+        self._processes, self._transfer = processes, transfer
+
+    def open(self, tag: int, receives: Messages) -> Transfer:
+        """Given where to put what arrives."""
+        return self._transfer(self._processes, tag, receives)
+
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        """For the centralized baseline. The argument may be overwritten."""
+        return self._processes.all_reduce(tensor, on_gpu=self._transfer is NcclTransfer)
 
 
 def choose_transport(processes: Processes, device: torch.device) -> Transport:
@@ -95,10 +103,15 @@ def choose_transport(processes: Processes, device: torch.device) -> Transport:
     gpu = str(torch.cuda.get_device_properties(device).uuid) if device.type == "cuda" else None
     gpus = processes.gather(gpu)
     if len(gpus) > 1 and all(gpus) and len(set(gpus)) == len(gpus) and dist.is_nccl_available():
-        return partial(NcclTransfer, processes, processes.nccl_group(device))
-    return partial(GlooTransfer if device.type == "cpu" else StagedTransfer, processes)
+        processes.join_nccl(device)
+        return Transport(processes, NcclTransfer)
+    return Transport(processes, GlooTransfer if device.type == "cpu" else StagedTransfer)
 
 
 def _on_host(like: Tensor) -> Tensor:
     # torch caches pinned memory, so only the first rounds allocate.
     return torch.empty(like.shape, dtype=like.dtype, pin_memory=like.is_cuda)
+
+
+def _tokens(messages: Messages) -> Messages:
+    return [(peer, torch.zeros(1, dtype=torch.uint8, device="cpu")) for peer, _ in messages]

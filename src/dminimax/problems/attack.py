@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from dminimax.errors import check_count, check_number
 from dminimax.problem import Problem
-from dminimax.randomness import generator
+from dminimax.settings.randomness import generator
 
 
 @dataclass(frozen=True)
@@ -58,8 +57,6 @@ class AttackedClassifier(Problem):
 
     def __init__(self, model: nn.Module, attack: Attack) -> None:
         super().__init__()
-        check_number("attack_radius", attack.radius, at_least=0)
-        check_count("attack_steps", attack.steps, at_least=0)
         self.x = model
         self._test_attack = attack
 

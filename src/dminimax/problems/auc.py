@@ -1,13 +1,19 @@
 """AUC maximisation as a min-max problem (Ying, Wen and Lyu, NeurIPS 2016)."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from dminimax.errors import OptionError, check_count
+from dminimax.errors import OptionError
 from dminimax.problem import Problem
-from dminimax.problems.models import build_model, suits_vmap
+from dminimax.problems.models import Norm, build_model, suits_vmap
+from dminimax.settings.options import (
+    Natural,
+    check,
+)
 
 # Bins are even in asinh(logit): 0.0006 wide near zero, and reaching to logits of ±74.
 _BINS = 2**14
@@ -32,7 +38,7 @@ class AUC(Problem):
         class_counts: Sequence[int] | Tensor,
         model: str | None = None,
         width: int | None = None,
-        norm: str | None = None,
+        norm: Norm | None = None,
         positive: int | Sequence[int] | None = None,
     ) -> None:
         super().__init__()
@@ -88,6 +94,6 @@ def _positive_mask(positive: int | Sequence[int] | None, classes: int) -> Tensor
     labels = positive if isinstance(positive, list | tuple | range) else [positive]
     mask = torch.zeros(classes, dtype=torch.bool)
     for label in labels:
-        check_count("positive", label, at_least=0, at_most=classes - 1)
+        check("positive", label, Annotated[Natural, Field(le=classes - 1)])
         mask[label] = True
     return mask

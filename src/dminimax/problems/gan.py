@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor, nn
 
-from dminimax.errors import DminimaxError, OptionError, check_choice, check_count, check_number
+from dminimax.errors import DminimaxError, OptionError
 from dminimax.problem import Problem
 from dminimax.problems.gan_classifiers import load_classifier, train_classifier
 from dminimax.problems.gan_scores import ClassifierScorer, InceptionScorer, Scorer
-from dminimax.randomness import generator
+from dminimax.settings.options import (
+    Count,
+    NonNegative,
+    checked,
+)
+from dminimax.settings.randomness import generator
 
 _GRID_SAMPLES = 64
 _CHUNK = 100
@@ -23,18 +30,19 @@ class GAN(Problem):
     through a classifier: the one that `classifier` names, or else one trained in `prepare`.
     """
 
+    @checked
     def __init__(
         self,
         *,
         shape: Sequence[int],
         class_counts: Sequence[int] | Tensor,
         bounded: bool = True,
-        width: int = 64,
-        latents: int = 50,
-        penalty: float = 10.0,
-        critic_norm: str = "none",
-        scores: str = "classifier",
-        score_samples: int = 2000,
+        width: Annotated[Count, Field(ge=4, le=4096)] = 64,
+        latents: Annotated[Count, Field(le=4096)] = 50,
+        penalty: NonNegative = 10.0,
+        critic_norm: Literal["none", "instance"] = "none",
+        scores: Literal["classifier", "inception", "none"] = "classifier",
+        score_samples: Annotated[Count, Field(ge=10, le=1_000_000)] = 2000,
         classifier: str | None = None,
         classifier_weights: str | None = None,
     ) -> None:
@@ -44,12 +52,6 @@ class GAN(Problem):
                 "the gan problem needs images (channels, height, width) with values in [0, 1]; "
                 f"these inputs have shape {tuple(shape)}{'' if bounded else ' and other values'}"
             )
-        check_count("width", width, at_least=4, at_most=4096)
-        check_count("latents", latents, at_most=4096)
-        check_number("penalty", penalty, at_least=0)
-        check_choice("critic_norm", critic_norm, ["none", "instance"])
-        check_choice("scores", scores, ["classifier", "inception", "none"])
-        check_count("score_samples", score_samples, at_least=10, at_most=1_000_000)
         if classifier is not None and scores != "classifier":
             raise OptionError(f"classifier needs scores=classifier, not {scores}")
         if classifier_weights is not None and classifier is None:

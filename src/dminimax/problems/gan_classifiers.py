@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from dminimax.errors import OptionError
 from dminimax.problems.models import build_model
-from dminimax.randomness import generator
+from dminimax.settings.randomness import generator
 
 _STEPS = 800
 _BATCH = 64

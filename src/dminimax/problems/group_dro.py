@@ -6,10 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from dminimax.errors import check_number
 from dminimax.problem import Problem
-from dminimax.problems.models import build_model, suits_vmap
+from dminimax.problems.models import Norm, build_model, suits_vmap
 from dminimax.sets import Simplex
+from dminimax.settings.options import (
+    NonNegative,
+    checked,
+)
 
 
 class GroupDRO(Problem):
@@ -22,6 +25,7 @@ class GroupDRO(Problem):
     project_y = Simplex()
     inverse_shares: Tensor
 
+    @checked
     def __init__(
         self,
         *,
@@ -30,11 +34,10 @@ class GroupDRO(Problem):
         group_counts: Sequence[int] | Tensor | None = None,
         model: str | None = None,
         width: int | None = None,
-        norm: str | None = None,
-        eta: float = 0.0,
+        norm: Norm | None = None,
+        eta: NonNegative = 0.0,
     ) -> None:
         super().__init__()
-        check_number("eta", eta, at_least=0)
         counts = torch.as_tensor(class_counts if group_counts is None else group_counts).double()
         self.x = build_model(model, shape, len(class_counts), width=width, norm=norm)
         self.y = nn.Parameter(torch.full((len(counts),), 1 / len(counts)))

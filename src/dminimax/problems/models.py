@@ -2,31 +2,38 @@
 
 import math
 from collections.abc import Sequence
+from typing import Annotated, Literal
 
 import torch
+from pydantic import Field
 from torch import nn
 
-from dminimax.errors import OptionError, check_choice, check_count
+from dminimax.errors import OptionError, require_one_of
+from dminimax.settings.options import (
+    Count,
+    check,
+    checked,
+)
 
+Norm = Literal["none", "batch", "group"]
 MAX_WIDTH = {"mlp": 16_384, "cnn": 1_024}
 
 
+@checked
 def build_model(
     model: str | None,
     shape: Sequence[int],
     outputs: int,
     *,
     width: int | None = None,
-    norm: str | None = None,
+    norm: Norm | None = None,
 ) -> nn.Module:
     """A network from inputs of `shape` to `outputs` logits. None stands for the default."""
     if model is None:
         model = "cnn" if len(shape) == 3 else "mlp"
-    if norm is not None:
-        check_choice("norm", norm, ["none", "batch", "group"])
     if model in ("mlp", "cnn"):
         if width is not None:
-            check_count("width", width, at_most=MAX_WIDTH[model])
+            check("width", width, Annotated[Count, Field(le=MAX_WIDTH[model])])
         if model == "mlp":
             return _initialize(_mlp(math.prod(shape), outputs, width or 128, norm))
         _require_images(model, shape)
@@ -91,7 +98,7 @@ def _initialize(network: nn.Sequential) -> nn.Sequential:
 def _torchvision(model: str, shape: Sequence[int], outputs: int, norm: str | None) -> nn.Module:
     from torchvision import models
 
-    check_choice("model", model, ["linear", "mlp", "cnn", *models.list_models(module=models)])
+    require_one_of("model", model, ["linear", "mlp", "cnn", *models.list_models(module=models)])
     _require_images(model, shape)
     # These two would return a tuple of logits in training.
     has_side_heads = model in ("googlenet", "inception_v3")

@@ -6,9 +6,15 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from dminimax.errors import DminimaxError, check_count, check_number
+from dminimax.errors import DminimaxError
 from dminimax.problems.quadratic_form import Coefficients, QuadraticForm
-from dminimax.randomness import generator
+from dminimax.settings.options import (
+    Count,
+    NonNegative,
+    Positive,
+    checked,
+)
+from dminimax.settings.randomness import generator
 
 MAX_COEFFICIENTS = 100_000_000
 
@@ -28,23 +34,19 @@ class Quadratic(_Game):
     `distance` away from the saddle point; `noise` is the variance added to each gradient entry.
     """
 
+    @checked
     def __init__(
         self,
         *,
         node: int = 0,
-        nodes: int,
+        nodes: Count,
         seed: int = 0,
-        dim_x: int = 10,
-        dim_y: int = 5,
-        noise: float = 0.0,
-        scale: float = 1.0,
-        distance: float = 1.0,
+        dim_x: Count = 10,
+        dim_y: Count = 5,
+        noise: NonNegative = 0.0,
+        scale: Positive = 1.0,
+        distance: NonNegative = 1.0,
     ) -> None:
-        check_count("dim_x", dim_x)
-        check_count("dim_y", dim_y)
-        check_number("noise", noise, at_least=0)
-        check_number("scale", scale, above=0)
-        check_number("distance", distance, at_least=0)
         _check_size(nodes, dim_x + dim_y)
         coefficients = _draw_quadratic(nodes, seed, dim_x, dim_y, scale, distance)
         super().__init__(coefficients, node, noise_std=scale * math.sqrt(noise))
@@ -57,19 +59,17 @@ class Bilinear(_Game):
     gradient at the saddle point; `noise` is the variance added to each gradient entry.
     """
 
+    @checked
     def __init__(
         self,
         *,
         node: int = 0,
-        nodes: int,
+        nodes: Count,
         seed: int = 0,
-        dim: int = 5,
-        offset: float = 0.0,
-        noise: float = 0.0,
+        dim: Count = 5,
+        offset: NonNegative = 0.0,
+        noise: NonNegative = 0.0,
     ) -> None:
-        check_count("dim", dim)
-        check_number("offset", offset, at_least=0)
-        check_number("noise", noise, at_least=0)
         _check_size(nodes, 2 * dim)
         super().__init__(_draw_bilinear(nodes, seed, dim, offset), node, noise_std=math.sqrt(noise))
 
@@ -144,7 +144,6 @@ def _blocks(xx: Tensor, xy: Tensor, yy: Tensor) -> Tensor:
 
 
 def _check_size(nodes: int, dimension: int) -> None:
-    check_count("nodes", nodes)
     if nodes * dimension**2 > MAX_COEFFICIENTS:
         raise DminimaxError(
             f"{nodes:,} nodes in {dimension:,} dimensions need {nodes * dimension**2:,} "

@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor, nn
 
-from dminimax.errors import check_count
+from dminimax.errors import OptionError
 from dminimax.problem import Problem
 
 
@@ -38,7 +38,8 @@ class QuadraticForm(Problem):
     def __init__(self, coefficients: Coefficients, node: int, *, noise_std: float = 0.0) -> None:
         super().__init__()
         nodes, dimension = coefficients.slopes.shape
-        check_count("node", node, at_least=0, at_most=nodes - 1)
+        if node not in range(nodes):
+            raise OptionError(f"node must be from 0 to {nodes - 1}, not {node!r}")
         self._coefficients = coefficients
         self._noise_std = noise_std
         self.x = nn.Parameter(torch.zeros(coefficients.dim_x))

@@ -6,10 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, cross_entropy
 
-from dminimax.errors import check_count, check_number
 from dminimax.problems.attack import Attack, AttackedClassifier
-from dminimax.problems.models import build_model, suits_vmap
+from dminimax.problems.models import Norm, build_model, suits_vmap
 from dminimax.sets import Ball
+from dminimax.settings.options import (
+    Count,
+    Natural,
+    NonNegative,
+    checked,
+)
 
 
 class Robust(AttackedClassifier):
@@ -20,6 +25,7 @@ class Robust(AttackedClassifier):
 
     project_y = Ball(1.0)
 
+    @checked
     def __init__(
         self,
         *,
@@ -28,12 +34,11 @@ class Robust(AttackedClassifier):
         bounded: bool = True,
         model: str | None = None,
         width: int | None = None,
-        norm: str | None = None,
-        eta: float = 0.1,
-        attack_radius: float = 0.1,
-        attack_steps: int = 10,
+        norm: Norm | None = None,
+        eta: NonNegative = 0.1,
+        attack_radius: NonNegative = 0.1,
+        attack_steps: Natural = 10,
     ) -> None:
-        check_number("eta", eta, at_least=0)
         network = build_model(model, shape, classes, width=width, norm=norm)
         super().__init__(network, Attack(attack_radius, attack_steps, bounded))
         self.y = nn.Parameter(torch.zeros(*shape))
@@ -68,6 +73,7 @@ class Adversarial(AttackedClassifier):
     has the same radius unless `attack_radius` is given.
     """
 
+    @checked
     def __init__(
         self,
         *,
@@ -76,14 +82,12 @@ class Adversarial(AttackedClassifier):
         bounded: bool = True,
         model: str | None = None,
         width: int | None = None,
-        norm: str | None = None,
-        radius: float = 0.1,
-        steps: int = 3,
-        attack_radius: float | None = None,
-        attack_steps: int = 20,
+        norm: Norm | None = None,
+        radius: NonNegative = 0.1,
+        steps: Count = 3,
+        attack_radius: NonNegative | None = None,
+        attack_steps: Natural = 20,
     ) -> None:
-        check_number("radius", radius, at_least=0)
-        check_count("steps", steps)
         network = build_model(model, shape, classes, width=width, norm=norm)
         test_radius = radius if attack_radius is None else attack_radius
         super().__init__(network, Attack(test_radius, attack_steps, bounded))

@@ -3,12 +3,25 @@
 import math
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Annotated
 
 import torch
+from pydantic import Field
 
-from dminimax.errors import DminimaxError, check_count, check_number
+from dminimax.errors import DminimaxError
 from dminimax.problems.quadratic_form import Coefficients, QuadraticForm
-from dminimax.randomness import generator
+from dminimax.settings.options import (
+    Count,
+    NonNegative,
+    Number,
+    Positive,
+    checked,
+)
+from dminimax.settings.randomness import generator
+
+# The counterexample's coefficients grow as 2^(1/|2α − 1|), so exponents nearer to ½ overflow.
+_Alpha = Annotated[Number, Field(gt=0.51, lt=1)]
+_Beta = Annotated[Positive, Field(lt=0.49)]
 
 
 class TwoNode(QuadraticForm):
@@ -28,13 +41,11 @@ class Counterexample(QuadraticForm):
     It starts where D-TiAda with the exponents `alpha` and `beta` and `init=0` never moves.
     """
 
+    @checked
     def __init__(
-        self, *, node: int = 0, nodes: int = 3, alpha: float = 0.6, beta: float = 0.4
+        self, *, node: int = 0, nodes: int = 3, alpha: _Alpha = 0.6, beta: _Beta = 0.4
     ) -> None:
         _require_nodes("counterexample", nodes, 3)
-        # The coefficients grow as 2^(1/|2α − 1|), so exponents nearer to ½ overflow.
-        check_number("alpha", alpha, above=0.51, below=1)
-        check_number("beta", beta, above=0, below=0.49)
         a, b = (2 ** (-1 / (2 * exponent - 1)) for exponent in (alpha, beta))
         q = 1 + 1 / a + 1 / b
         super().__init__(_tabulate((-1, c, -1, 0, 0) for c in (1, -q, -q)), node)
@@ -49,9 +60,10 @@ class Synthetic(QuadraticForm):
     `noise` is the variance added to each gradient. Φ is concave, so it has no minimum.
     """
 
-    def __init__(self, *, node: int = 0, nodes: int, seed: int = 0, noise: float = 0.1) -> None:
-        check_count("nodes", nodes)
-        check_number("noise", noise, at_least=0)
+    @checked
+    def __init__(
+        self, *, node: int = 0, nodes: Count, seed: int = 0, noise: NonNegative = 0.1
+    ) -> None:
         super().__init__(_draw_synthetic(nodes, seed), node, noise_std=math.sqrt(noise))
 
 

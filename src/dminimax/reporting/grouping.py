@@ -7,7 +7,7 @@ from typing import Any
 from dminimax.errors import DminimaxError, suggest
 from dminimax.reporting.run_folder import Run
 
-_CHOICES = ("method", "problem", "data", "graph", "partition", "project_y")
+_CHOICES = ("method", "problem", "data", "graph", "partition", "project_y", "project_x")
 _BOOKKEEPING = {
     "checkpoint_every",
     "eval_every",
@@ -62,7 +62,7 @@ class Comparison:
 
 def compare(runs: Sequence[Run], asked: Sequence[str] = ()) -> Comparison:
     """Group the runs. The `asked` keys, which a plot is to be laid out by, always count."""
-    flat = [_flatten(run.config) for run in runs]
+    flat = [{"project_x": "none"} | _flatten(run.config) for run in runs]
     known = list(dict.fromkeys(key for settings in flat for key in settings))
     for key in asked:
         if key not in known:
@@ -114,19 +114,12 @@ def _flatten(config: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
 
 def _by_preference(keys: list[str], asked: Sequence[str], runs: Sequence[Run]) -> list[str]:
     """Choices first, as their options differ by mere defaults; then what the user swept."""
-    overrides = [set(map(str, _overrides(run))) for run in runs]
+    overrides = [set(run.overrides()) for run in runs]
     varying = set.union(*overrides) - set.intersection(*overrides)
     swept = {override.partition("=")[0].lstrip("+~") for override in varying}
     choices = sorted((key for key in _CHOICES if key in keys), key=lambda key: key not in swept)
     others = [key for key in keys if key not in _CHOICES]
     return choices + sorted(others, key=lambda key: (key not in asked, key not in swept))
-
-
-def _overrides(run: Run) -> list[Any]:
-    overrides = run.manifest.get("overrides", [])
-    if not isinstance(overrides, list):
-        raise DminimaxError(f"{run.folder / 'run.json'} is damaged: overrides should be a list")
-    return overrides
 
 
 def _telling_keys(groups: list[Group], candidates: list[str]) -> list[str]:

@@ -28,6 +28,15 @@ class Run:
         """The rows of nodes.jsonl, read on demand as they grow with the number of nodes."""
         return _read_rows(self.folder, "nodes.jsonl")
 
+    def overrides(self) -> list[str]:
+        """As the user typed them."""
+        overrides = self.manifest.get("overrides", [])
+        if not isinstance(overrides, list):
+            raise DminimaxError(
+                f"{self.folder / 'run.json'} is damaged: overrides should be a list"
+            )
+        return list(map(str, overrides))
+
     def last_samples(self) -> Path | None:
         names = [path.name for path in self.folder.glob("samples/step-*.png")]
         return _inside(self.folder, f"samples/{max(names)}") if names else None

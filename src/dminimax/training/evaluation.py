@@ -11,23 +11,23 @@ from dminimax.data.samples import Samples
 from dminimax.errors import DminimaxError
 from dminimax.network import Network
 from dminimax.problem import Problem
-from dminimax.randomness import seed_globals
 from dminimax.sets import project_rows
-from dminimax.training.hosting import Host
+from dminimax.settings.randomness import seed_globals
+from dminimax.training.nodes import Nodes
 
 _TEST_BATCHES_IN_TRAINING_BATCHES = 4  # with no backward pass, this many fit in the same memory
 
 
 class Evaluator:
-    def __init__(self, host: Host, network: Network) -> None:
-        self._host, self._network = host, network
-        self._job, self._problem = host.job, host.first
+    def __init__(self, nodes: Nodes, network: Network) -> None:
+        self._nodes, self._network = nodes, network
+        self._job, self._problem = nodes.job, nodes.first
         self._batch_size = _TEST_BATCHES_IN_TRAINING_BATCHES * self._job.settings.batch_size
 
     def prepare(self) -> None:
         shards, processes = self._job.shards, self._network.processes
         seed_globals(self._job.settings.seed, "prepare")
-        with processes.together():
+        with processes.sharing_errors():
             if shards is None:
                 self._problem.prepare([], total=_unchanged)
             elif shards.pooled_train is not None:
@@ -37,7 +37,7 @@ class Evaluator:
 
     def position(self) -> dict[str, float]:
         """Where the players are, if each is one number, and ‖∇Φ‖² if the problem knows it."""
-        players = next(iter(self._host.parameters.values()))
+        players = self._nodes.trained()
         metrics = {}
         if all(sum(p.numel() for p in player) <= 1 for player in players.values()):
             metrics = {f"{name}_mean": ps[0].item() for name, ps in players.items() if ps}
@@ -48,25 +48,27 @@ class Evaluator:
         return metrics
 
     def stationarity(self) -> dict[str, float]:
-        """The global objective's gradient. For y it is the residual y − P(y + ∇y f)."""
+        """The global objective's gradient. Under a constraint, the residual z − P(z ∓ ∇f)."""
         shards = self._job.shards
         if shards is not None and not self._job.settings.gradient_samples:
             return {}
-        self._host.clear_gradients()
+        self._nodes.clear_gradients()
         with self._buffers_kept():
             if shards is None:
-                self._host.backward_exact()
+                self._nodes.backward_exact()
             else:
                 for node, samples in shards.train.items():
                     self._backward_over(node, samples)
-        players = next(iter(self._host.parameters.values()))
+        players = self._nodes.trained()
         norms = {"y": 0.0}
-        for name in filter(players.get, "xy"):
-            gradient = self._network.mean(self._host.summed_gradient(name)[None])
-            if name == "y" and self._job.project_y is not None:
-                y = torch.cat([parameter.detach().flatten() for parameter in players["y"]])
-                project_rows(self._job.project_y, gradient.add_(y)[None])
-                gradient.sub_(y)
+        names = list(filter(players.get, "xy"))
+        gradients = self._network.means([self._nodes.summed_gradient(n)[None] for n in names])
+        for name, gradient in zip(names, gradients, strict=True):
+            if (projection := self._job.projections[name]) is not None:
+                point = torch.cat([parameter.detach().flatten() for parameter in players[name]])
+                stepped = point + gradient if name == "y" else point - gradient
+                project_rows(projection, stepped[None], key=f"project_{name}")
+                gradient = stepped - point
             norms[name] = _norm_sq(gradient)
         return {"grad_norm_sq": norms["x"] + norms["y"], "grad_x_norm_sq": norms["x"]}
 
@@ -91,12 +93,12 @@ class Evaluator:
             size += 1
         seed_globals(settings.seed, "metrics", node)
         for batch in samples.batches(size, limit=count):
-            self._host.backward_node(node, self._host.place(batch), share=len(batch[0]) / count)
+            self._nodes.backward_node(node, self._nodes.place(batch), share=len(batch[0]) / count)
 
     def _from_tallies(self) -> Mapping[str, Any]:
         shards = self._job.shards
         sums: dict[str, Tensor] = {}
-        for node in self._host.problems:
+        for node in self._nodes.problems:
             seed_globals(self._job.settings.seed, "test", node)
             tally = self._problem.tally(self._batches([shards.test[node]] if shards else []))
             for name, value in tally.items():
@@ -127,7 +129,7 @@ class Evaluator:
         return metrics
 
     def _batches(self, parts: Iterable[Samples]) -> "_PlacedBatches":
-        return _PlacedBatches([part.batches(self._batch_size) for part in parts], self._host)
+        return _PlacedBatches([part.batches(self._batch_size) for part in parts], self._nodes)
 
     @contextmanager
     def _testing(self) -> Iterator[None]:
@@ -143,7 +145,7 @@ class Evaluator:
     @contextmanager
     def _buffers_kept(self) -> Iterator[None]:
         """Measuring must change neither the averaged buffers nor the course of the run."""
-        problems = [] if self._problem.batchable else self._host.problems.values()
+        problems = [] if self._problem.batchable else self._nodes.problems.values()
         saved = [
             (module, name, buffer.clone())
             for problem in problems
@@ -158,11 +160,11 @@ class Evaluator:
 class _PlacedBatches:
     """Batches on the run's device, which can be gone through more than once."""
 
-    def __init__(self, parts: Sequence[Iterable[Sequence[Tensor]]], host: Host) -> None:
-        self._parts, self._host = parts, host
+    def __init__(self, parts: Sequence[Iterable[Sequence[Tensor]]], nodes: Nodes) -> None:
+        self._parts, self._nodes = parts, nodes
 
     def __iter__(self) -> Iterator[tuple[Tensor, ...]]:
-        return (self._host.place(batch) for part in self._parts for batch in part)
+        return (self._nodes.place(batch) for part in self._parts for batch in part)
 
 
 def _unchanged(tensor: Tensor) -> Tensor:

@@ -2,51 +2,40 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 
+from dminimax.cluster.processes import Timeout
+from dminimax.data.sampler import Workers
 from dminimax.data.shards import Shards
-from dminimax.errors import check_choice, check_count, check_flag, check_number
 from dminimax.graphs import Graph
 from dminimax.methods import Method
-from dminimax.network.processes import LONGEST_TIMEOUT
 from dminimax.problem import Problem
 from dminimax.sets import Projection
+from dminimax.settings.options import Count, Flag, Natural, Options
+
+_MOST_LISTED_EDGES = 20_000
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Options):
     """The plain keys of conf/config.yaml, which has their defaults and meanings."""
 
-    steps: int
-    batch_size: int
-    seed: int
-    dtype: str
-    autocast: bool
-    weighting: str
-    batch_nodes: bool | None
-    loader_workers: int
-    timeout: float
-    log_every: int
-    eval_every: int
-    gradient_samples: int
-    checkpoint_every: int
-    keep_checkpoints: int
-
-    def __post_init__(self) -> None:
-        for name in ("batch_size", "log_every", "keep_checkpoints"):
-            check_count(name, getattr(self, name))
-        for name in ("steps", "seed", "eval_every", "gradient_samples", "checkpoint_every"):
-            check_count(name, getattr(self, name), at_least=0)
-        check_count("batch_size", self.batch_size, at_most=10_000_000)
-        check_count("loader_workers", self.loader_workers, at_least=0, at_most=256)
-        check_choice("dtype", self.dtype, ["float32", "float64"])
-        check_choice("weighting", self.weighting, ["equal", "samples"])
-        check_flag("autocast", self.autocast)
-        check_number("timeout", self.timeout, above=0, below=LONGEST_TIMEOUT)
-        if self.batch_nodes is not None:
-            check_flag("batch_nodes", self.batch_nodes)
+    steps: Natural
+    batch_size: Annotated[Count, Field(le=10_000_000)]
+    seed: Natural
+    dtype: Literal["float32", "float64"]
+    autocast: Flag
+    weighting: Literal["equal", "samples"]
+    batch_nodes: Flag | None
+    loader_workers: Workers
+    timeout: Timeout
+    log_every: Count
+    eval_every: Natural
+    gradient_samples: Natural
+    checkpoint_every: Natural
+    keep_checkpoints: Count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +45,8 @@ class Job:
     gossip: dict[str, Any]
     """Network's keyword options."""
     method: Method
-    project_y: Projection | None
+    projections: dict[str, Projection | None]
+    """By player."""
     problems: dict[int, Problem]
     """By hosted node."""
     shards: Shards | None
@@ -73,3 +63,20 @@ class Job:
         if self.shards is None or self.settings.weighting == "equal":
             return 1.0
         return self.shards.sizes[node] * len(self.shards.sizes) / sum(self.shards.sizes)
+
+    def manifest(self) -> dict[str, Any]:
+        """What run.json says of the job."""
+        graph, shards = self.graph, self.shards
+        return {
+            "overrides": self.overrides,
+            "identity": self.identity,
+            "graph": {
+                "name": graph.name,
+                "nodes": graph.size,
+                "rho": graph.rho,
+                "edges": graph.edges() if graph.most_edges <= _MOST_LISTED_EDGES else None,
+            },
+            "class_names": shards and shards.class_names,
+            "label_counts": shards and shards.label_counts,
+            "standardisation": shards and shards.standardisation,
+        }

@@ -6,40 +6,40 @@ from typing import Any
 from torch import Tensor, nn
 
 from dminimax.errors import DminimaxError
-from dminimax.optimizer import Minimax
+from dminimax.optim.minimax import Minimax
 from dminimax.problem import Problem
-from dminimax.training.claim import check_same_run
-from dminimax.training.hosting import Host
+from dminimax.runs.lock import check_same_run
+from dminimax.training.nodes import Nodes
 
 
-def capture(host: Host, optimizer: Minimax) -> dict[str, Any]:
+def capture(nodes: Nodes, optimizer: Minimax) -> dict[str, Any]:
     """Samples and randomness are functions of the number of draws, so that count is their state."""
     return {
-        "identity": host.job.identity,
-        "draws": host.draws,
+        "identity": nodes.job.identity,
+        "draws": nodes.draws,
         "optimizer": optimizer.state_dict(),
-        "problems": {node: _own_state(problem) for node, problem in host.problems.items()},
+        "problems": {node: _own_state(problem) for node, problem in nodes.problems.items()},
     }
 
 
-def restore(parts: Sequence[Mapping[str, Any]], host: Host, optimizer: Minimax) -> None:
+def restore(parts: Sequence[Mapping[str, Any]], nodes: Nodes, optimizer: Minimax) -> None:
     """`parts` are the files that hold the hosted nodes, from any number of processes."""
-    job, first = host.job, parts[0]
+    job, first = nodes.job, parts[0]
     for part in parts:
         check_same_run(part["identity"], job.identity, job.out)
     if first["step"] > job.settings.steps:
         raise DminimaxError(
             f"steps is {job.settings.steps}, but {job.out} has already reached {first['step']}"
         )
-    nodes = {node: state for part in parts for node, state in part["optimizer"]["nodes"].items()}
+    saved = {node: state for part in parts for node, state in part["optimizer"]["nodes"].items()}
     try:
-        optimizer.load_state_dict({**first["optimizer"], "nodes": nodes})
+        optimizer.load_state_dict({**first["optimizer"], "nodes": saved})
     except DminimaxError as error:
         raise DminimaxError(f"cannot resume {job.out}: {error}") from error
     own_states = {node: state for part in parts for node, state in part["problems"].items()}
-    for node, problem in host.problems.items():
+    for node, problem in nodes.problems.items():
         problem.load_state_dict(own_states[node], strict=False)
-    host.draws = first["draws"]
+    nodes.draws = first["draws"]
 
 
 def plain_players(problem: Problem) -> dict[str, dict[str, Tensor]]:

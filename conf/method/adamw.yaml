@@ -1,0 +1,2 @@
+# torch's AdamW, with its second moments gossiped.
+_target_: dminimax.methods.adamw

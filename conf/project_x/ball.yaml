@@ -1,0 +1,2 @@
+# The Euclidean ball of project_x.radius.
+_target_: dminimax.sets.Ball

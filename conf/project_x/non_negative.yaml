@@ -1,0 +1,2 @@
+# No coordinate below zero.
+_target_: dminimax.sets.NonNegative

@@ -1,0 +1,2 @@
+# No constraint.
+_target_: null

@@ -1,0 +1,2 @@
+# The problem's own set, if it has one.
+{}

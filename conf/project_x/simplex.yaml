@@ -1,0 +1,2 @@
+# Non-negative weights that add up to 1.
+_target_: dminimax.sets.Simplex

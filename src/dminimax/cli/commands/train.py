@@ -1,0 +1,80 @@
+"""`dminimax train`: Hydra's side of a run or a sweep."""
+
+import math
+import os
+import sys
+from typing import Any
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig
+
+from dminimax.cli import exits
+from dminimax.cli.commands import report
+from dminimax.cli.config.composed import CONF, plain, readable_errors
+from dminimax.cli.config.overrides import as_typed
+from dminimax.cli.launch.invocation import Invocation
+from dminimax.cli.sweeps import JobFailed, ending_any_sweep
+from dminimax.errors import require_one_of
+
+_LONGEST_GROUP = 128  # W&B refuses more
+_DEFAULT_OBJECTIVES = ("test_accuracy", "auc", "grad_norm_sq", "loss", "step")
+
+
+def run(words: list[str]) -> None:
+    invocation = Invocation(words)
+
+    @hydra.main(version_base="1.3", config_path=str(CONF), config_name="config")
+    def job(config: DictConfig) -> float | None:
+        state = HydraConfig.get()
+        if state.mode == RunMode.MULTIRUN:
+            return _run_sweep_job(config, state, invocation)
+        try:
+            with exits.reported():
+                return _run_job(config, state, invocation)
+        except exits.Reported as failure:  # to any other exception, Hydra adds a line of its own
+            raise SystemExit(failure.exit_code) from None
+
+    sys.argv = ["dminimax train", *invocation.for_hydra()]
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # errors then reach us, to be printed without a traceback
+    with ending_any_sweep(), readable_errors():
+        job()
+
+
+def _run_sweep_job(config: DictConfig, state: Any, invocation: Invocation) -> float | None:
+    try:
+        with exits.reported(f"job-{state.job.num}"):
+            return _run_job(config, state, invocation)
+    except exits.Reported as failure:
+        if failure.exit_code == exits.DIVERGED:  # a result like any other, and the worst
+            return -math.inf if "maximize" in str(state.sweeper.get("direction")) else math.inf
+        raise JobFailed(f"job {state.job.num} of the sweep failed, as its output says") from None
+
+
+def _run_job(composed: DictConfig, state: Any, invocation: Invocation) -> float | None:
+    """Returns the objective, for sweepers that search."""
+    config, in_sweep = plain(composed), state.mode == RunMode.MULTIRUN
+    out = invocation.out(config, state)
+    config["out"] = str(out)
+    if in_sweep and config["wandb"]["group"] is None:
+        config["wandb"]["group"] = os.path.relpath(state.sweep.dir)[-_LONGEST_GROUP:]
+    report_options = config.pop("report")
+
+    # This waits for torch, which --help and a mistyped key should not.
+    from dminimax.cli.launch.placing import launch
+
+    overrides = [*map(as_typed, state.overrides.task)]
+    summary = launch(config, overrides, invocation.resume_command(out, state))
+    if summary is None:
+        return None
+    if report_options is not None and not in_sweep and exits.is_first_rank():
+        report.run_after_training(out, report_options)
+    return _objective(config["objective"], summary)
+
+
+def _objective(name: str | None, summary: dict[str, Any]) -> float:
+    if name is None:
+        name = next(key for key in _DEFAULT_OBJECTIVES if key in summary)
+    require_one_of("objective", name, summary)
+    return math.nan if summary[name] is None else summary[name]

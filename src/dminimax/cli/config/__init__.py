@@ -1,0 +1,1 @@
+"""From overrides and YAML to the objects of a job."""

@@ -1,0 +1,1 @@
+"""The processes of a run: joining, collectives, finding who failed, and stopping."""

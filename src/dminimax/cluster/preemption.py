@@ -1,0 +1,53 @@
+"""Turning SIGTERM, SIGUSR1 and Ctrl-C into an orderly stop."""
+
+import os
+import signal
+from collections.abc import Callable
+
+from dminimax.cluster.processes import Processes
+from dminimax.cluster.stopping import StopAgreement
+from dminimax.errors import DminimaxError
+
+STOP_SIGNALS = frozenset({signal.SIGINT, signal.SIGTERM, signal.SIGUSR1})
+
+
+class Stopped(DminimaxError):
+    """The run was asked to stop, and has saved itself."""
+
+    def __init__(self, signal_number: int, step: int) -> None:
+        name = signal.Signals(signal_number).name
+        super().__init__(f"stopped by {name} after step {step}, which is saved")
+        self.exit_code = 128 + signal_number
+
+
+class StopRequests:
+    """Inside, a signal to any process makes `may_begin` refuse the same step on all of them."""
+
+    def __init__(self, processes: Processes, give_up: Callable[[str], object]) -> None:
+        self._processes = processes
+        self._agreement = StopAgreement(processes, give_up)
+        self._received: list[int] = []
+        self.may_begin = self._agreement.may_begin
+
+    def __enter__(self) -> "StopRequests":
+        self._earlier_descriptor = signal.set_wakeup_fd(self._agreement.wakeup_descriptor)
+        self._earlier = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
+        self._agreement.listen(STOP_SIGNALS)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for number, handler in self._earlier.items():
+            signal.signal(number, handler)
+        signal.set_wakeup_fd(self._earlier_descriptor)
+        self._agreement.close()
+
+    def raise_if_asked(self, saved_step: int) -> None:
+        """A collective."""
+        received = self._processes.gather(self._received)
+        if numbers := [number for numbers in received for number in numbers]:
+            raise Stopped(min(numbers), saved_step)  # Ctrl-C, before the SIGTERM that it causes
+
+    def _note(self, number: int, _: object) -> None:
+        self._received.append(number)
+        if self._received.count(signal.SIGINT) > 1:  # the user will not wait
+            os._exit(128 + number)

@@ -1,0 +1,172 @@
+"""torch's own optimizers as methods: each node takes their step, and then gossips."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import torch
+from pydantic import Field, model_validator
+from torch import Tensor
+from typing_extensions import Self, Unpack
+
+from dminimax.errors import DminimaxError, OptionError, suggest
+from dminimax.methods.adam import BETAS, EPS, Betas
+from dminimax.methods.method import Method, Shared, preset
+from dminimax.methods.pairing import per_player
+from dminimax.settings.options import Count, Flag, NonNegative
+
+SECOND_MOMENTS = ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum")
+
+
+class TorchOptimizer(Method):
+    """
+    Args:
+        optimizer, options: the class, and its keywords beside `lr` and `weight_decay`.
+        gossip_moments: mix the second moments after each inner step, as D-AdaST does.
+        track_every: mix them only at every so many steps.
+    """
+
+    optimizer: type[torch.optim.Optimizer] = Field(exclude=True)
+    options: dict[str, Any] = Field(default={}, exclude=True)
+    gossip_moments: Flag = True
+    track_every: Count = 1
+
+    @model_validator(mode="after")
+    def _check_effect(self) -> Self:
+        if self.track_every > 1 and not self.gossip_moments:
+            raise OptionError("track_every has no effect with gossip_moments off")
+        if self.order == "optimistic":
+            raise OptionError("schedule cannot be optimistic: a torch optimizer would adapt twice")
+        return self
+
+    @property
+    def family(self) -> str | None:  # type: ignore[override]
+        if issubclass(self.optimizer, torch.optim.Adam | torch.optim.AdamW):
+            return "adam"
+        return "constant" if self.optimizer is torch.optim.SGD else None
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"optimizer": self.optimizer.__name__, **self.options}
+
+    def build(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
+        """Each group has its own `lr` and `weight_decay`."""
+        groups, name = list(groups), self.optimizer.__name__
+        options = {"lr": groups[0]["lr"], **self.options}
+        if "weight_decay" not in inspect.signature(self.optimizer).parameters and any(
+            group["weight_decay"] for group in groups
+        ):
+            raise OptionError(f"weight_decay is not an option of {name}")
+        try:
+            return self.optimizer(groups, **options)  # type: ignore[call-arg]
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise DminimaxError(f"{name} refuses its options: {error}") from error
+
+
+def around(x: object, y: object, **options: Any) -> Method:
+    """The method that stands for the user's own optimizers."""
+    known = ["gossip_moments", "track_every", *(Shared.__annotations__.keys() - {"weight_decay"})]
+    for key in options.keys() - known:
+        raise OptionError(f"{key} is not an option of from_optimizers; {suggest(key, known)}")
+    methods, given = {}, {"x": x} if y is None else {"x": x, "y": y}
+    for name, optimizer in given.items():
+        if not isinstance(optimizer, torch.optim.Optimizer):
+            raise DminimaxError(
+                f"{name}_optimizer must be a torch optimizer, not a {type(optimizer).__name__}"
+            )
+        if any(group.get("maximize") for group in optimizer.param_groups):
+            raise DminimaxError(
+                f"{name}_optimizer has maximize=True; leave that out, as Minimax itself makes x "
+                "descend and y ascend"
+            )
+        methods[name] = TorchOptimizer(optimizer=type(optimizer), **options)
+        methods[name]._preset = type(optimizer).__name__
+    return methods["x"] if y is None else per_player(**methods)
+
+
+def as_preset(optimizer: type[torch.optim.Optimizer]) -> Callable[..., Method]:
+    """A function with the class's options, for `method._target_`. `lr` is both players'."""
+    own = {
+        name: parameter.replace(kind=parameter.KEYWORD_ONLY)
+        for name, parameter in list(inspect.signature(optimizer).parameters.items())[1:]
+        if name != "maximize" and parameter.kind is not parameter.VAR_KEYWORD
+    }
+    ours = {
+        name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=NotImplemented)
+        for name in TorchOptimizer.model_fields.keys() - {"optimizer", "options"}
+    }
+
+    def make(**options: Any) -> Method:
+        usual = {name: own[name].default for name in ("lr", "weight_decay") if name in own}
+        options = usual | options
+        rate = options.pop("lr", None)
+        shared = {name: options.pop(name) for name in ours if name in options}
+        shared = {"lr_x": rate, "lr_y": rate} | shared
+        method = TorchOptimizer(optimizer=optimizer, options=options, **shared)
+        method._preset = optimizer.__name__
+        return method
+
+    make.__signature__ = inspect.Signature([*(ours | own).values()])  # type: ignore[attr-defined]
+    return make
+
+
+def stepsize_of(
+    optimizer: torch.optim.Optimizer,
+    group: Mapping[str, Any],
+    moments: Mapping[str, Tensor],
+    columns: slice,
+    steps: float,
+) -> Tensor | float | None:
+    """Of these coordinates, over `lr`. None where the optimizer's formula is not known here."""
+    kind, optim = type(optimizer), torch.optim
+    if kind is optim.SGD:
+        return 1.0
+    if kind in (optim.Adam, optim.AdamW):
+        squares = moments["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"][:, columns]
+        squares = squares / (1 - float(group["betas"][1]) ** max(steps, 1))
+    elif kind is optim.Adagrad or (kind is optim.RMSprop and not group["centered"]):
+        squares = moments["sum" if kind is optim.Adagrad else "square_avg"][:, columns]
+    else:
+        return None
+    return 1 / (squares.double().sqrt() + group["eps"]).clamp(min=1e-150)
+
+
+@preset
+def adamw(
+    lr_x: float = 1e-3,
+    lr_y: float = 1e-3,
+    *,
+    betas: Betas = BETAS,
+    eps: NonNegative = EPS,
+    amsgrad: Flag = False,
+    gossip_moments: bool = True,
+    track_every: int = 1,
+    **shared: Unpack[Shared],
+) -> Method:
+    """torch's AdamW, with its second moments gossiped. x's decoupled `weight_decay` is 0.01."""
+    return TorchOptimizer(
+        optimizer=torch.optim.AdamW,
+        options={"betas": tuple(map(float, betas)), "eps": eps, "amsgrad": amsgrad},
+        lr_x=lr_x,
+        lr_y=lr_y,
+        gossip_moments=gossip_moments,
+        track_every=track_every,
+        **(Shared(weight_decay=0.01) | shared),
+    )
+
+
+@preset
+def sgd(
+    lr_x: float = 0.1,
+    lr_y: float = 0.1,
+    *,
+    momentum: NonNegative = 0.0,
+    nesterov: Flag = False,
+    **shared: Unpack[Shared],
+) -> Method:
+    """torch's SGD. The momentum stays local."""
+    if nesterov and not momentum:
+        raise OptionError("nesterov needs a momentum above 0")
+    options = {"momentum": momentum, "nesterov": nesterov}
+    return TorchOptimizer(
+        optimizer=torch.optim.SGD, options=options, lr_x=lr_x, lr_y=lr_y, **shared
+    )

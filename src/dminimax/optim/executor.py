@@ -1,0 +1,171 @@
+"""A method at work: estimate, update the state, gossip it, step, gossip, project."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from dminimax.errors import DminimaxError
+from dminimax.methods import Method, Rule
+from dminimax.methods.order import ANCHORED, ORDERS
+from dminimax.methods.torch_optimizers import TorchOptimizer
+from dminimax.network.channel import Channel
+from dminimax.network.gossip import Gossip
+from dminimax.optim.constraints import Constraints
+from dminimax.optim.gradient import Gradients
+from dminimax.optim.oracle import Oracle
+from dminimax.optim.players import Group
+from dminimax.optim.replicas import Replicas
+from dminimax.optim.rule_runner import RuleRunner
+from dminimax.optim.state import MethodState
+from dminimax.optim.torch_runner import TorchRunner
+from dminimax.sets import Projection
+
+
+class Executor:
+    """The `Game` of an order. `optimizers` are for the players whose method is torch's."""
+
+    def __init__(
+        self,
+        method: Method,
+        model: Replicas,
+        groups: Mapping[str, Sequence[Group]],
+        optimizers: Mapping[str, Sequence[Optimizer]],
+        projections: Mapping[str, Projection | None],
+        gossip: Gossip,
+        *,
+        compiles: bool,
+    ) -> None:
+        self.method, self.model, self.groups = method, model, groups
+        self.players = "xy" if model.players["y"].size else "x"
+        self.state = state = MethodState(model.players, gossip, compiles=compiles)
+        self.oracle = Oracle(method, state, groups)
+        self.looking_ahead = state.same_round
+        rules = {name: rule for name in "xy" if isinstance(rule := method.of(name), Rule)}
+        scalars, self._scalar_channels = _lay_out_scalars(rules, state)
+        self._rules = {n: RuleRunner(n, rules[n], state, groups[n], scalars[n]) for n in rules}
+        if len(rules) == len(self.players) == 2 and type(rules["x"]) is type(rules["y"]):
+            x, y = self._rules.values()
+            x.opponent, y.opponent = y, x
+        self.torch_runners = {
+            name: TorchRunner(name, own, state, groups[name], optimizers[name], model.places(name))
+            for name in self.players
+            if isinstance(own := method.of(name), TorchOptimizer)
+        }
+        thinned = [each for each in self.torch_runners.values() if each.is_thinned]
+        if thinned and not any(each.moments for each in thinned):
+            raise DminimaxError("track_every has no effect: the optimizer has no second moments")
+        self.runners: dict[str, RuleRunner | TorchRunner] = {**self._rules, **self.torch_runners}
+        self.constraints, self._channels = {}, {}
+        for name in self.players:
+            player, runner, title = model.players[name], self.runners[name], method.of(name).name
+            sets = Constraints(player, projections[name], groups[name], runner, title)
+            self.constraints[name] = sets
+            self._channels[name] = state.channel(
+                name, player.rows, "player", name, project=sets.project if sets else None
+            )
+        self._anchors = [
+            (model.players[name].rows, state.vector("anchor", name, "point"))
+            for name in "xy" * (method.order in ANCHORED)
+        ]
+        self._late: list[Channel] = []
+
+    @property
+    def steps(self) -> int:
+        return int(self.state.counters["steps"])
+
+    def is_outdated(self) -> bool:
+        """Whether a parameter has been unfrozen, or a group or a set added, since it was made."""
+        has_new_set = any(each.is_outdated() for each in self.constraints.values())
+        return has_new_set or self.model.is_outdated([*self.groups["x"], *self.groups["y"]])
+
+    def step(self, closure: Callable[[], Any] | None) -> Any:
+        if closure is None and self.method.needs_closure:
+            raise DminimaxError(
+                f"{self.method.name}, as set up here, evaluates more than once a step: call "
+                "step(closure), with a closure that zeroes the gradients and calls backward"
+            )
+        self.state.counters["steps"] += 1
+        self.oracle.begin(closure)
+        ORDERS[self.method.order](self)
+        return self.oracle.results[0] if self.oracle.results else None
+
+    def observe(self, players: str) -> Gradients:
+        gradients = self.oracle.estimate(players)
+        for name in players:
+            self.state.counters[f"updates_{name}"] += 1
+        ruled = [(self._rules[name], gradients[name]) for name in players if name in self._rules]
+        for channel, _ in self._scalar_channels:
+            channel.begin()
+            channel.open(0)
+        for runner, gradient in ruled:
+            runner.update_node(gradient)
+        for channel, _ in self._scalar_channels:
+            channel.send(0)
+        self._finish(self._scalar_channels)
+        self._finish([each for runner, g in ruled for each in runner.update_coordinates(g)])
+        return gradients
+
+    def move(self, gradients: Gradients) -> None:
+        # y first: it is usually the smaller, and should not queue behind x on the wire.
+        names = sorted(gradients, reverse=True)
+        for name in names:
+            self.constraints[name].gradient = gradients[name]
+            self._late += self.runners[name].move(gradients[name], self._channels[name]) or []
+        while self._late:
+            self._late.pop(0).finish()
+        for name in names:
+            self._channels[name].finish()
+            del self.constraints[name].gradient  # or it would outlive zero_grad()
+            # So that autograd refuses a graph from before the move, as after any optimizer's step.
+            torch.autograd.graph.increment_version(self.model.players[name].parameters)
+
+    def drop_anchor(self) -> None:
+        for rows, anchor in self._anchors:
+            anchor.copy_(rows)
+
+    def return_to_anchor(self) -> None:
+        for rows, anchor in self._anchors:
+            rows.copy_(anchor)
+
+    def take_over(self, earlier: "Executor") -> None:
+        """Go on from another layout. A parameter that is new has the state of a fresh start."""
+        self.state.restore_counts(earlier.state.counts())
+        for name in self.state.tensors.keys() & earlier.state.tensors.keys():
+            new, old = self.state.tensors[name], earlier.state.tensors[name]
+            if player := self.state.owners.get(name):
+                for here, there in self.model.columns_from(earlier.model, player):
+                    new[:, here] = old[:, there]
+            else:
+                new.copy_(old)
+
+    def _finish(self, channels: Sequence[tuple[Channel, bool]]) -> None:
+        for channel, is_late in channels:
+            if is_late:
+                self._late.append(channel)
+            else:
+                channel.finish()
+
+
+def _lay_out_scalars(
+    rules: Mapping[str, Rule], state: MethodState
+) -> tuple[dict[str, dict[str, Tensor]], list[tuple[Channel, bool]]]:
+    """Both players' per-node state. All that is gossiped at the same times shares one message."""
+    tables: dict[tuple[bool, int, bool], list[tuple[str, str, Any]]] = {}
+    for name, rule in rules.items():
+        for key, each in rule.state().items():
+            if each.per == "node":
+                when = (each.gossip is not None, each.every, each.late)
+                tables.setdefault(when, []).append((name, key, each.start))
+    scalars: dict[str, dict[str, Tensor]] = {name: {} for name in rules}
+    channels: list[tuple[Channel, bool]] = []
+    for (is_gossiped, every, late), entries in tables.items():
+        table = state.scalars(len(entries))
+        for (name, key, start), column in zip(entries, table.split(1, 1), strict=True):
+            scalars[name][key] = state.keep(f"{key}_{name}", column.fill_(start))
+        if is_gossiped:
+            title = f"scalars_{len(channels)}"
+            channels.append((state.channel(title, table, "scalars", every=every), late))
+    return scalars, channels

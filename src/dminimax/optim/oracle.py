@@ -1,0 +1,147 @@
+"""From the user's backward pass to the estimate that a rule sees."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dminimax.methods import Method, estimators
+from dminimax.methods.torch_optimizers import TorchOptimizer
+from dminimax.optim.gradient import Gradient, Gradients
+from dminimax.optim.guard import Guard
+from dminimax.optim.players import Group
+from dminimax.optim.state import MethodState
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a closure's call is for. A closure may ignore it, and reuse its batch."""
+
+    players: str = "xy"
+    """Whose gradient is wanted: "x", "y" or "xy"."""
+
+    same_sample: bool = False
+    """Whether this call must use the batch and the randomness of the one before."""
+
+
+class Oracle:
+    """Screened, averaged if the graph is centralized, clipped, decayed, reduced and tracked."""
+
+    def __init__(
+        self, method: Method, state: MethodState, groups: Mapping[str, Sequence[Group]]
+    ) -> None:
+        self.guard = Guard(state)
+        self.request = Request()
+        self.results: list[Any] = []
+        self._method, self._state, self._groups = method, state, groups
+        self._players = state.players
+        self._closure: Callable[[], Any] | None = None
+        self._b = method._b
+        if self._b is not None:
+            self._estimates = {name: state.vector("estimate", name) for name in "xy"}
+            self._points = {name: state.vector("previous_point", name, "point") for name in "xy"}
+        self._trackers = {n: _Tracker(state, n) for n in "xy" if method.of(n).gradient_tracking}
+
+    def begin(self, closure: Callable[[], Any] | None) -> None:
+        self._closure, self.results = closure, []
+
+    def estimate(self, players: str) -> Gradients:
+        if self._b is not None:
+            gradients = self._reduce_variance(players, self._b)
+        elif self._method.separate_samples:
+            gradients = {name: self._evaluate(name)[name] for name in players}
+        else:
+            gradients = self._evaluate(players)
+        tracking = [name for name in players if name in self._trackers]
+        for name in tracking:
+            self._trackers[name].renew(gradients[name])
+        return gradients | {name: self._trackers[name].mixed() for name in tracking}
+
+    def _evaluate(self, players: str, *, same_sample: bool = False) -> Gradients:
+        if self._closure is not None:
+            self._call(self._closure, Request(players, same_sample))
+        self._state.counters["gradient_calls"] += 1
+        gradients = {n: Gradient(self._players[n], self._players[n].gradient()) for n in players}
+        self.guard.screen(gradients)
+        if self._state.gossip.average is not None:
+            gradients = self._averaged(gradients, self._state.gossip.average)
+        return {name: self._regularized(name, gradient) for name, gradient in gradients.items()}
+
+    def _call(self, closure: Callable[[], Any], request: Request) -> None:
+        if self.results:  # the earlier gradient may still be in use, and must not be written to
+            for player in self._players.values():
+                for parameter in player.parameters:
+                    parameter.grad = None
+        self.request = request
+        try:
+            with torch.enable_grad():
+                self.results.append(closure())
+        finally:
+            self.request = Request()
+
+    def _averaged(self, gradients: Gradients, average: Callable[..., Any]) -> Gradients:
+        means, sent = average([span for each in gradients.values() for span in each.spans])
+        self._state.counters["bytes/average"] += sent
+        return {
+            name: Gradient(each.player, [means.pop(0) for _ in each.spans], is_local=False)
+            for name, each in gradients.items()
+        }
+
+    def _regularized(self, name: str, gradient: Gradient) -> Gradient:
+        method = self._method.of(name)
+        if method.clip_norm is not None:
+            gradient = gradient.clipped(method.clip_norm)
+        if isinstance(method, TorchOptimizer):  # it has a decay of its own
+            return gradient
+        sign = 1 if name == "x" else -1
+        decays = [sign * float(group["weight_decay"]) for group in self._groups[name]]
+        return gradient.decayed(decays) if any(decays) else gradient
+
+    def _reduce_variance(self, players: str, b: float) -> Gradients:
+        spans = {name: self._players[name].in_spans(self._estimates[name]) for name in players}
+
+        def take_in(half: Callable[[Tensor, Tensor, float], None], *, same_sample: bool) -> None:
+            for name, gradient in self._evaluate(players, same_sample=same_sample).items():
+                for estimate, span in zip(spans[name], gradient.spans, strict=True):
+                    half(estimate, span, b)
+
+        take_in(estimators.add_gradient_here, same_sample=False)
+        self._swap_points()
+        try:
+            if self._state.counters["steps"] > 1:
+                take_in(estimators.subtract_gradient_before, same_sample=True)
+        finally:
+            for name, player in self._players.items():
+                player.rows.copy_(self._points[name])
+        return {n: Gradient(self._players[n], spans[n], is_local=False) for n in players}
+
+    def _swap_points(self) -> None:
+        for name, player in self._players.items():
+            for block in player.blocks:
+                here, there = player.rows[:, block], self._points[name][:, block]
+                held = here.clone()
+                here.copy_(there)
+                there.copy_(held)
+
+
+class _Tracker:
+    def __init__(self, state: MethodState, name: str) -> None:
+        self._player = player = state.players[name]
+        tracker = state.vector("tracker", name)
+        self._spans = player.in_spans(tracker)
+        self._previous = player.in_blocks(state.vector("previous_gradient", name))
+        self._channel = state.channel(f"tracker_{name}", tracker, "signed", name)
+        self._track = state.fuse(name)(estimators.track)
+
+    def renew(self, gradient: Gradient) -> None:
+        self._channel.begin()
+        for index, block in enumerate(gradient.blocks):
+            self._channel.open(index)
+            self._track(self._channel.targets[index], self._previous[index], block)
+            self._channel.send(index)
+
+    def mixed(self) -> Gradient:
+        self._channel.finish()
+        return Gradient(self._player, self._spans, is_local=False)

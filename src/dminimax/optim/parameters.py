@@ -1,0 +1,173 @@
+"""One player's trained parameters, for every hosted node, as one [m, d] tensor."""
+
+import itertools
+import math
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor, nn
+
+from dminimax.errors import DminimaxError
+
+# Each block costs a message and a few calls, but the first is not sent until it is updated.
+_BLOCK_COLUMNS = {"cpu": 2**20}
+_ACCELERATOR_BLOCK_COLUMNS = 2**22
+
+
+@dataclass
+class Span:
+    """Neighbouring parameters of one group, whose gradients are read as one piece."""
+
+    members: range
+    columns: slice
+    blocks: list[slice]
+    group: int
+    staging: Tensor | None = None
+    slots: list[Tensor] = field(default_factory=list)
+
+
+class FlatParameters:
+    """Each parameter comes to live in `rows`, so writing `rows` moves the model.
+
+    `holders` has a list of parameters for each hosted node. With `stacked`, it has one list for
+    all of them, in which each parameter has a leading dimension of nodes. `groups` has each
+    parameter's group, in rising order.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        holders: Sequence[Sequence[Tensor]],
+        groups: Sequence[int],
+        like: Tensor,
+        *,
+        stacked: bool,
+    ) -> None:
+        self.name, self.holders, self.stacked = name, holders, stacked
+        self.parameters = [parameter for holder in holders for parameter in holder]
+        self.shapes = [tuple(parameter.shape[stacked:]) for parameter in holders[0]]
+        self.edges = [0, *itertools.accumulate(math.prod(shape) for shape in self.shapes)]
+        self.rows = like.new_empty(len(like) if stacked else len(holders), self.edges[-1])
+        self.size = self.edges[-1]
+        self.spans = self._make_spans(groups)
+        self.blocks = [block for span in self.spans for block in span.blocks]
+        # With a storage object each, or safetensors would take them for tied and save only one.
+        self._views = list(map(torch.from_dlpack, self._slots(self.rows, range(len(self.shapes)))))
+        self._identities, self._replaced = set(map(id, self.parameters)), False
+        self.bind()
+        _watch(self)
+
+    def columns(self, index: int) -> slice:
+        return slice(self.edges[index], self.edges[index + 1])
+
+    def group_columns(self, group: int) -> slice:
+        own = [span.columns for span in self.spans if span.group == group]
+        return slice(own[0].start, own[-1].stop) if own else slice(0, 0)
+
+    def in_blocks(self, tensor: Tensor) -> list[Tensor]:
+        return [tensor[:, block] for block in self.blocks]
+
+    def in_spans(self, tensor: Tensor) -> list[Tensor]:
+        return [tensor[:, span.columns] for span in self.spans]
+
+    def by_node(self, spans: Sequence[Tensor]) -> list[list[Tensor]]:
+        """Views in the shapes of the parameters, for each hosted node."""
+        return [
+            [
+                view
+                for span, tensor in zip(self.spans, spans, strict=True)
+                for view in self._shaped(tensor[row], span.members)
+            ]
+            for row in range(len(self.rows))
+        ]
+
+    def bind(self) -> None:
+        """Tie the parameters to `rows`, and tie again any whose `.data` was reassigned."""
+        if self._replaced:
+            raise DminimaxError(
+                f"a parameter of {self.name} was replaced after Minimax was made, as "
+                "load_state_dict(assign=True) does; load first, or leave out assign=True"
+            )
+        for parameter, view in zip(self.parameters, self._views, strict=True):
+            if parameter.data_ptr() == view.data_ptr():
+                continue
+            if _kind(parameter) != _kind(view):
+                raise DminimaxError(
+                    f"a parameter of {self.name} changed from {_kind(view)} to {_kind(parameter)} "
+                    "after Minimax was made; convert or move the model first"
+                )
+            parameter.data = view.copy_(parameter.data)
+
+    def gradient(self) -> list[Tensor]:
+        """The gradient, span by span. A missing one counts as zero."""
+        return list(map(self._span_gradient, self.spans))
+
+    def _span_gradient(self, span: Span) -> Tensor:
+        gradients = [holder[index].grad for holder in self.holders for index in span.members]
+        if len(gradients) == 1 and gradients[0] is not None:  # read where autograd left it
+            return gradients[0].detach().to_dense().reshape(len(self.rows), -1)
+        if span.staging is None:
+            span.staging = torch.empty_like(self.rows[:, span.columns])
+            span.slots = self._slots(span.staging, span.members)
+        for slot, gradient in zip(span.slots, gradients, strict=True):
+            if gradient is None:
+                slot.zero_()
+            else:
+                slot.copy_(gradient.to_dense() if gradient.is_sparse else gradient)
+        return span.staging
+
+    def _slots(self, flat: Tensor, members: range) -> list[Tensor]:
+        """Views of `flat` in the shapes of these parameters, holder by holder."""
+        holders = [flat] if self.stacked else flat
+        return [view for rows in holders for view in self._shaped(rows, members)]
+
+    def _shaped(self, flat: Tensor, members: range) -> list[Tensor]:
+        sizes = [self.edges[index + 1] - self.edges[index] for index in members]
+        return [
+            part.view((*flat.shape[:-1], *self.shapes[index]))
+            for index, part in zip(members, flat.split_with_sizes(sizes, -1), strict=True)
+        ]
+
+    def _make_spans(self, groups: Sequence[int]) -> list[Span]:
+        """A large parameter is cut into blocks of its own, and small ones share a block."""
+        limit = _BLOCK_COLUMNS.get(self.rows.device.type, _ACCELERATOR_BLOCK_COLUMNS)
+        edges, after_large = self.edges, True
+        starts: list[int] = []
+        for index, group in enumerate(groups):
+            large = edges[index + 1] - edges[index] >= limit // 8
+            is_apart = large or after_large or group != groups[index - 1]
+            if is_apart or edges[index + 1] - edges[starts[-1]] > limit:
+                starts.append(index)
+            after_large = large
+        spans = []
+        for start, stop in itertools.pairwise([*starts, len(self.shapes)]):
+            first, width = edges[start], edges[stop] - edges[start]
+            count = -(-width // limit)
+            cuts = [first + width * cut // count for cut in range(count + 1)]
+            blocks = [slice(*pair) for pair in itertools.pairwise(cuts)]
+            spans.append(Span(range(start, stop), slice(first, edges[stop]), blocks, groups[start]))
+        return spans
+
+
+def _kind(tensor: Tensor) -> str:
+    return f"{tensor.dtype} {list(tensor.shape)} on {tensor.device}"
+
+
+_watched: weakref.WeakSet[FlatParameters] = weakref.WeakSet()
+
+
+def _watch(flat: FlatParameters) -> None:
+    """An optimizer holds parameters, not modules, so only a hook can see one swapped out."""
+    modules = nn.modules.module
+    if _notice_replacement not in modules._global_parameter_registration_hooks.values():
+        modules.register_module_parameter_registration_hook(_notice_replacement)
+    _watched.add(flat)
+
+
+def _notice_replacement(module: nn.Module, name: str, new: Tensor | None) -> None:
+    old = module._parameters.get(name)
+    if old is not None and old is not new:
+        for flat in _watched:
+            flat._replaced |= id(old) in flat._identities

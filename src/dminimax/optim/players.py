@@ -1,0 +1,127 @@
+"""What the user hands Minimax for a player, sorted into parameter groups and modules.
+
+A group's "params" are those of all hosted nodes, one node after another.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from dminimax.errors import DminimaxError, OptionError, options_of, suggest
+from dminimax.sets import describe_projection
+from dminimax.settings.options import NonNegative, check
+
+Given = nn.Module | Tensor | Iterable[Any] | None
+Group = dict[str, Any]
+
+_KEYS = ("params", "lr", "weight_decay", "project", "name", "initial_lr")
+# Schedulers and people note things of their own in groups, so later only these are refused.
+_OTHER_OPTIMIZERS_KEYS = frozenset(
+    [
+        "alpha",
+        "amsgrad",
+        "betas",
+        "centered",
+        "dampening",
+        "eps",
+        "lr_decay",
+        "maximize",
+        "momentum",
+        "nesterov",
+    ]
+)
+
+
+def per_node(given: Any, hosted: int) -> list[Given]:
+    if given is None:
+        return [None] * hosted
+    if isinstance(given, Tensor | nn.Sequential) or not isinstance(given, Iterable):
+        raise DminimaxError(
+            f"for_nodes takes a list, with an entry for each node, not a {type(given).__name__}"
+        )
+    entries = list(given)
+    if len(entries) != hosted:
+        raise DminimaxError(f"this process hosts {hosted} nodes, but {len(entries)} were given")
+    return entries
+
+
+def sort_out(
+    player: str, nodes: Sequence[Given], defaults: Mapping[str, float]
+) -> tuple[list[Group], list[nn.Module]]:
+    """The player's groups, and for each node a module that has its buffers."""
+    parsed = [_parse(player, given) for given in nodes]
+    outlines = [list(map(_outline, own)) for own, _ in parsed]
+    if any(outline != outlines[0] for outline in outlines):
+        raise DminimaxError(f"the hosted nodes differ in {player}'s parameters or groups")
+    groups = [
+        {"name": player, **defaults, **copies[0], "player": player}
+        | {"params": [parameter for group in copies for parameter in group["params"]]}
+        for copies in zip(*(own for own, _ in parsed), strict=True)
+    ]
+    return groups, [module for _, module in parsed]
+
+
+def refuse_idle_keys(groups: Iterable[Group]) -> None:
+    for group in groups:
+        if idle := _OTHER_OPTIMIZERS_KEYS.intersection(group):
+            raise DminimaxError(
+                f"{min(idle)} in a group of {group['player']} has no effect: a group sets lr and "
+                "weight_decay. Give it to the method, or use Minimax.from_optimizers"
+            )
+
+
+def _parse(player: str, given: Given) -> tuple[list[Group], nn.Module]:
+    entries = _entries(player, given)
+    if not any(isinstance(entry, Mapping) for entry in entries):
+        entries = [{"params": entries}]
+    groups, modules = [], []
+    for entry in entries:
+        _check_group(player, entry)
+        members = _entries(player, entry["params"])
+        modules += [member for member in members if isinstance(member, nn.Module)]
+        tensors = {id(t): t for member in members for t in _tensors(player, member)}
+        groups.append({**entry, "params": list(tensors.values())})
+    return groups, given if isinstance(given, nn.Module) else nn.ModuleList(modules)
+
+
+def _entries(player: str, given: Any) -> list[Any]:
+    if given is None:
+        return []
+    if isinstance(given, nn.Module | Tensor | Mapping) or not isinstance(given, Iterable):
+        return [given]
+    entries = list(given)
+    if isinstance(given, Iterator) and not entries:  # or the player would silently never train
+        raise DminimaxError(f"{player} is an empty iterator; was it used up before Minimax got it?")
+    return entries
+
+
+def _tensors(player: str, member: Any) -> list[Tensor]:
+    if isinstance(member, tuple) and len(member) == 2 and isinstance(member[0], str):
+        member = member[1]  # from named_parameters()
+    if not isinstance(member, nn.Module | Tensor):
+        raise DminimaxError(
+            f"{player} must be modules, parameters or groups, but holds a {type(member).__name__}"
+        )
+    tensors: list[Any] = [member] if isinstance(member, Tensor) else list(member.parameters())
+    if any(map(nn.parameter.is_lazy, tensors)):
+        raise DminimaxError(f"{player} has a lazy module: run one forward pass before Minimax")
+    return tensors
+
+
+def _check_group(player: str, group: Any) -> None:
+    if not isinstance(group, Mapping) or "params" not in group:
+        raise DminimaxError(f'{player} has groups, so each entry must be a dict with "params"')
+    for key in group.keys() - _KEYS:
+        raise DminimaxError(f"{key} in a group of {player} has no effect; {suggest(key, _KEYS)}")
+    with options_of(f"{player}'s group"):
+        for key in group.keys() & {"lr", "weight_decay"}:
+            value = group[key]
+            check(key, value.item() if isinstance(value, Tensor) else value, NonNegative)
+        if group.get("project") is not None and not callable(group["project"]):
+            raise OptionError(f"project must be a set or a function, not {group['project']!r}")
+
+
+def _outline(group: Group) -> Group:
+    shapes = [(parameter.shape, parameter.requires_grad) for parameter in group["params"]]
+    return group | {"params": shapes, "project": describe_projection(group.get("project"))}

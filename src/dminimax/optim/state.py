@@ -1,0 +1,97 @@
+"""Where a running method keeps its tensors, channels and counters: all that a checkpoint holds."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from dminimax.errors import DminimaxError
+from dminimax.network.channel import Channel
+from dminimax.network.gossip import Fuse, Gossip, Kind
+from dminimax.optim.fusion import LEAST_PARAMETERS, Fused, eager
+from dminimax.optim.parameters import FlatParameters
+
+
+class MethodState:
+    """Every tensor has a row for each hosted node. The names are part of the checkpoint format."""
+
+    def __init__(
+        self, players: Mapping[str, FlatParameters], gossip: Gossip, *, compiles: bool
+    ) -> None:
+        self.players, self.gossip, self._compiles = players, gossip, compiles
+        self.tensors: dict[str, Tensor] = {}
+        self.owners: dict[str, str] = {}  # of the tensors that have a column for each parameter
+        # All from the start, for tools that load only the keys that a fresh state has.
+        self.counters: dict[str, float] = dict.fromkeys(
+            ("steps", "gradient_calls", "updates_x", "updates_y", "bytes/average"), 0
+        )
+        self._channels: dict[str, Channel] = {}
+
+    def fuse(self, player: str) -> Fuse:
+        return Fused if self._compiles and self.players[player].size >= LEAST_PARAMETERS else eager
+
+    def vector(
+        self, name: str, player: str, start: float | str = 0.0, dtype: torch.dtype | None = None
+    ) -> Tensor:
+        """A tensor of a player's size, by default in float32 at least."""
+        rows = self.players[player].rows
+        tensor = rows.to(dtype or torch.promote_types(rows.dtype, torch.float32), copy=True)
+        self.owners[f"{name}_{player}"] = player
+        return self.keep(
+            f"{name}_{player}", tensor if isinstance(start, str) else tensor.fill_(start)
+        )
+
+    def scalars(self, columns: int) -> Tensor:
+        rows = self.players["x"].rows
+        return rows.new_zeros(len(rows), columns, dtype=torch.float64)
+
+    def keep(self, name: str, tensor: Tensor) -> Tensor:
+        if name in self.tensors:
+            raise DminimaxError(f"the name {name} is taken; give the rule's state another")
+        self.tensors[name] = tensor
+        return tensor
+
+    def channel(
+        self,
+        name: str,
+        tensor: Tensor,
+        kind: Kind,
+        player: str | None = None,
+        *,
+        every: int = 1,
+        project: Callable[[], object] | None = None,
+    ) -> Channel:
+        """For a player's tensor, block by block, or for scalars."""
+        blocks: Sequence[slice] = self.players[player].blocks if player else [slice(None)]
+        fuse = self.fuse(player) if player else eager
+        channel = self.gossip.channel(tensor, blocks, kind, fuse, every=every, project=project)
+        for part, state in channel.state.items():
+            self.keep(f"{part}_{name}", state)
+            self.owners[f"{part}_{name}"] = str(player)
+        self._channels[name] = channel
+        return channel
+
+    @contextmanager
+    def same_round(self) -> Iterator[None]:
+        before = [(channel, channel.moves) for channel in self._channels.values()]
+        yield
+        for channel, moves in before:
+            channel.moves = moves
+
+    def bytes_sent(self) -> float:
+        gossiped = sum(channel.bytes_sent for channel in self._channels.values())
+        return gossiped + self.counters["bytes/average"]
+
+    def counts(self) -> dict[str, float]:
+        counts = dict(self.counters)
+        for name, channel in self._channels.items():
+            counts |= {f"moves/{name}": channel.moves, f"bytes/{name}": channel.bytes_sent}
+        return counts
+
+    def restore_counts(self, counts: Mapping[str, float]) -> None:
+        self.gossip.settle()
+        for name, channel in self._channels.items():
+            channel.moves = int(counts.get(f"moves/{name}", 0))
+            channel.bytes_sent = counts.get(f"bytes/{name}", 0.0)
+        self.counters.update({name: counts.get(name, 0) for name in self.counters})

@@ -1,0 +1,90 @@
+"""Locking a run folder: one writer at a time, and no run overwritten or mixed with another."""
+
+import contextlib
+import errno
+import fcntl
+import logging
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from dminimax.errors import DminimaxError
+from dminimax.runs.storage import writing
+
+_RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt")
+_LOCK_SECONDS = 3.0  # for the workers of a killed launcher to notice and leave
+
+_logger = logging.getLogger(__name__)
+
+
+class Lock:
+    """Makes and locks the folder. The lock ends with its process, so a kill leaves none behind."""
+
+    def __init__(self, out: Path) -> None:
+        self._path = out / ".lock"
+        with writing(out):
+            self._made = [folder for folder in (out, *out.parents) if not folder.exists()]
+            out.mkdir(parents=True, exist_ok=True)
+            self._descriptor = os.open(self._path, os.O_CREAT | os.O_WRONLY | os.O_NOFOLLOW, 0o666)
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while not self._try_lock():
+            if time.monotonic() > deadline:
+                os.close(self._descriptor)
+                raise DminimaxError(f"out: another run is writing to {out}")
+            time.sleep(0.1)
+
+    def release(self) -> None:
+        """Also removes what was made for a run that never began."""
+        if not has_begun(self._path.parent):
+            with contextlib.suppress(OSError):
+                self._path.unlink()
+                for folder in self._made:
+                    folder.rmdir()
+        os.close(self._descriptor)
+
+    def _try_lock(self) -> bool:
+        try:
+            # Unlike flock's, this lock does not live on in forked DataLoader workers.
+            fcntl.lockf(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EAGAIN, errno.EACCES):
+                return False
+            _logger.warning("%s cannot be locked; start no second run in it", self._path.parent)
+        return True
+
+
+def has_begun(out: Path) -> bool:
+    return all(os.path.lexists(out / name) for name in ("run.json", "config.yaml"))
+
+
+def refuse_existing_run(out: Path) -> None:
+    if os.path.isfile(out):  # noqa: PTH113 (unlike Path's, it takes a name that is too long)
+        raise DminimaxError(f"out: {out} is a file, not a folder")
+    if found := _first_of(("run.json", *_RESULTS, "checkpoints"), out):
+        raise DminimaxError(
+            f"out: {out} already holds a run (it has {found}). Choose another folder, or continue "
+            "that run with resume=auto"
+        )
+
+
+def refuse_foreign_files(out: Path) -> None:
+    """For `resume=auto` in a folder where no run has begun."""
+    if found := _first_of(_RESULTS, out):
+        raise DminimaxError(
+            f"out: {out} has a {found}, but no run to resume. Choose another folder"
+        )
+
+
+def check_same_run(saved: Mapping[str, Any], current: Mapping[str, Any], out: Path) -> None:
+    # A key that only one side has belongs to another release, or follows from one that both have.
+    for key in current:
+        if key in saved and saved[key] != current[key]:
+            raise DminimaxError(
+                f"cannot resume {out}: {key} was {saved[key]}, and is now {current[key]}"
+            )
+
+
+def _first_of(names: tuple[str, ...], out: Path) -> str | None:
+    return next((name for name in names if os.path.lexists(out / name)), None)

@@ -1,0 +1,134 @@
+"""Writing the run folder. Only rank 0 does."""
+
+import json
+import math
+import os
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from torch import Tensor
+
+from dminimax.errors import DminimaxError
+from dminimax.reporting.run_folder import FORMAT, read_run
+from dminimax.runs.lock import (
+    Lock,
+    check_same_run,
+    has_begun,
+    refuse_existing_run,
+    refuse_foreign_files,
+)
+from dminimax.runs.storage import serialize, write_whole, writing
+from dminimax.runs.wandb_mirror import WandbMirror
+
+_LOGS = ("metrics.jsonl", "nodes.jsonl")
+
+
+class Records:
+    """Locks the folder from the start, and changes nothing in it until `begin`."""
+
+    def __init__(self, out: Path, manifest: Mapping[str, Any], config: Mapping[str, Any]) -> None:
+        self.last_row: dict[str, Any] = {}
+        self._out, self._manifest, self._config = out, manifest, config
+        self._resumes = config["resume"] == "auto"
+        self._mirror: WandbMirror | None = None
+        self._is_new = self._finished = False
+        if self._resumes and has_begun(out):
+            check_same_run(read_run(out).manifest.get("identity", {}), manifest["identity"], out)
+        self._lock = Lock(out)
+
+    def begin(self, step: int | None) -> None:
+        """Start the folder, or take it back to the checkpoint at `step`."""
+        out, config = self._out, self._config
+        manifest = {"format": FORMAT, "id": uuid.uuid4().hex[:16], **self._manifest}
+        if not self._resumes:
+            refuse_existing_run(out)  # again, now that no other run can be starting here
+        if has_begun(out):
+            earlier = read_run(out)
+            if step is None and earlier.summary is not None:
+                raise DminimaxError(f"cannot resume {out}: it has finished, and has no checkpoint")
+            manifest["id"] = earlier.manifest.get("id", manifest["id"])
+            self.rewind(-1 if step is None else step)
+        else:
+            refuse_foreign_files(out)
+            self._is_new = step is None
+        write_whole(out / "run.json", json.dumps(manifest).encode())
+        text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+        write_whole(out / "config.yaml", text.encode())
+        self._mirror = WandbMirror(config["wandb"], out, manifest, config)
+
+    def rewind(self, step: int) -> None:
+        """Drop what was written after this step."""
+        run = read_run(self._out)
+        logs = (run.metrics, run.read_node_metrics())
+        kept = [[row for row in rows if row["step"] <= step] for rows in logs]
+        self.last_row = kept[0][-1] if kept[0] else {}
+        for name, rows in zip(_LOGS, kept, strict=True):
+            write_whole(self._out / name, "".join(json.dumps(row) + "\n" for row in rows).encode())
+        pictures = self._out.glob("samples/step-*.png")
+        later = [path for path in pictures if path.name > f"step-{step:08d}.png"]
+        for path in (self._out / "summary.json", *later, *self._out.glob(".*.partial")):
+            path.unlink(missing_ok=True)
+
+    def log(self, row: dict[str, float], per_node: Mapping[str, list[float]]) -> None:
+        self._add_running_mean(row)
+        self.last_row = {name: _finite_or_none(value) for name, value in row.items()}
+        node_row = {name: [_short(value) for value in values] for name, values in per_node.items()}
+        for name, line in zip(
+            _LOGS, (self.last_row, {"step": row["step"], **node_row}), strict=True
+        ):
+            with writing(self._out / name), (self._out / name).open("a") as file:
+                file.write(json.dumps(line) + "\n")
+        if self._mirror is not None:
+            self._mirror.log(row, per_node)
+
+    def sync(self) -> None:
+        """Before a checkpoint, so that it never outlives the rows that lead up to it."""
+        for path in (self._out / name for name in _LOGS):
+            with writing(path), path.open("a") as file:
+                os.fsync(file.fileno())
+
+    def save_samples(self, step: int, images: Tensor) -> None:
+        from torchvision.utils import save_image
+
+        path = self._out / "samples" / f"step-{step:08d}.png"
+        with writing(path):
+            path.parent.mkdir(exist_ok=True)
+            save_image(images, path)
+        if self._mirror is not None:
+            self._mirror.log_samples(step, path)
+
+    def save_model(self, players: Mapping[str, Mapping[str, Tensor]]) -> None:
+        write_whole(self._out / "model.pt", serialize(players))
+
+    def finish(self) -> None:
+        write_whole(self._out / "summary.json", json.dumps(self.last_row, indent=2).encode())
+        self._finished = True
+
+    def close(self) -> None:
+        """No other rank waits for this, as W&B may take its time."""
+        if self._mirror is not None:
+            results = (self.last_row, self._out / "model.pt") if self._finished else (None, None)
+            self._mirror.finish(*results)
+        if self._is_new and not self.last_row:  # it failed at once, and should not block a retry
+            for name in ("config.yaml", "run.json"):
+                (self._out / name).unlink(missing_ok=True)
+        self._lock.release()
+
+    def _add_running_mean(self, row: dict[str, float]) -> None:
+        """Theorem 2's mean of ‖∇Φ‖² over steps 1 to K, which is exact with log_every=1."""
+        if "grad_phi_norm_sq" in row and row["step"] > 0:
+            before = self.last_row.get("step", 0)
+            total = before * (self.last_row.get("grad_phi_running_mean") or 0.0)
+            total += (row["step"] - before) * row["grad_phi_norm_sq"]
+            row["grad_phi_running_mean"] = total / row["step"]
+
+
+def _finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None  # JSON has no NaN
+
+
+def _short(value: float) -> float | None:
+    return _finite_or_none(float(f"{value:.6g}"))

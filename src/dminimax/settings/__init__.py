@@ -1,0 +1,1 @@
+"""What every layer takes from the user: options, checked as they are declared, and the seed."""

@@ -1,0 +1,242 @@
+"""Running a problem, written for one node, for all the nodes of a process."""
+
+import contextlib
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import default_collate
+
+from dminimax.data.sampler import Sampler
+from dminimax.errors import DminimaxError
+from dminimax.network import Network
+from dminimax.optim.backward import backward_into
+from dminimax.optim.minimax import Minimax
+from dminimax.problem import Problem
+from dminimax.settings.randomness import seed_globals
+from dminimax.training.job import Job
+
+Loss = Tensor | tuple[Tensor, Tensor]
+Parameters = dict[str, list[Tensor]]
+
+
+class Nodes:
+    """Takes the hosted nodes in turn. Each draw of each node has randomness of its own."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.problems = job, job.problems
+        self.first = next(iter(self.problems.values()))
+        self.parameters = {node: players_of(problem) for node, problem in self.problems.items()}
+        self.draws = 0
+        self._dtype = getattr(torch, job.settings.dtype)
+        self._weights = {node: job.weight(node) for node in self.problems}
+        self._takes_players = "players" in inspect.signature(self.first.loss).parameters
+        self._sets: Any = {f"project_{name}": each for name, each in job.projections.items()}
+        self._sampler = None
+        if job.shards is not None:
+            self._sampler = Sampler(
+                job.shards,
+                batch_size=job.settings.batch_size,
+                seed=job.settings.seed,
+                workers=job.settings.loader_workers,
+            )
+        self._batches: Sequence[Any] = []
+
+    def make_optimizer(self, network: Network) -> Minimax:
+        xs, ys = ([getattr(p, name, None) for p in self.problems.values()] for name in "xy")
+        return Minimax.for_nodes(xs, ys, self.job.method, network, **self._sets)
+
+    def backward(self, players: str, same_sample: bool) -> list[Tensor] | Tensor:
+        """Put these players' gradients on the next sample in `.grad`; returns the nodes' losses."""
+        if not same_sample:
+            self.draws += 1
+            if self._sampler is not None:
+                self._batches = [self.place(batch) for batch in self._sampler.draw(self.draws - 1)]
+        return self._backward(players)
+
+    def backward_exact(self) -> None:
+        """The noiseless gradients of a problem without data."""
+        for node in self.problems:
+            seed_globals(self.job.settings.seed, "metrics", node)
+            self.backward_node(node, None)
+
+    def backward_node(
+        self, node: int, batch: Any, players: str = "xy", share: float = 1.0
+    ) -> Tensor:
+        with self._autocast():
+            loss = self.problems[node](batch, **self._keywords(players))
+        return _differentiate(loss, self.parameters[node], players, share * self._weights[node])
+
+    def trained(self) -> Parameters:
+        """Of the first hosted node."""
+        players = next(iter(self.parameters.values()))
+        return {name: [p for p in own if p.requires_grad] for name, own in players.items()}
+
+    def clear_gradients(self) -> None:
+        for problem in self.problems.values():
+            problem.zero_grad()
+
+    def summed_gradient(self, name: str) -> Tensor:
+        """The sum over hosted nodes of a player's `.grad`, as a vector."""
+        pieces = zip(*(parameters[name] for parameters in self.parameters.values()), strict=True)
+        trained = [copies for copies in pieces if copies[0].requires_grad]
+        return torch.cat([sum(map(_gradient, c[1:]), _gradient(c[0])).flatten() for c in trained])
+
+    def place(self, batch: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        device = self.job.device
+        return tuple(
+            part.to(device, self._dtype if part.is_floating_point() else None, non_blocking=True)
+            for part in batch
+        )
+
+    def close(self) -> None:
+        if self._sampler is not None:
+            self._sampler.close()
+
+    def _backward(self, players: str) -> list[Tensor] | Tensor:
+        return [
+            self.backward_node(node, self._batch(row, node), players)
+            for row, node in enumerate(self.problems)
+        ]
+
+    def _batch(self, row: int, node: int) -> Any:
+        seed_globals(self.job.settings.seed, "draw", node, self.draws)
+        return self._batches[row] if self._batches else self.problems[node].noise()
+
+    def _keywords(self, players: str) -> dict[str, str]:
+        return {"players": players} if self._takes_players else {}
+
+    def _autocast(self) -> Any:
+        if not self.job.settings.autocast:
+            return contextlib.nullcontext()
+        return torch.autocast(self.job.device.type, torch.bfloat16)
+
+
+class BatchedNodes(Nodes):
+    """One `vmap` over the hosted nodes, which pays where each node's work is small."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self._stacked, self._buffers = torch.func.stack_module_state([*self.problems.values()])
+        self._players = {
+            player: [
+                tensor
+                for name, tensor in self._stacked.items()
+                if name.partition(".")[0] == player and tensor.requires_grad
+            ]
+            for player in "xy"
+        }
+        weights = list(self._weights.values())
+        self._weight_column = (
+            torch.tensor(weights, device=job.device) if len(set(weights)) > 1 else weights[0]
+        )
+
+    def make_optimizer(self, network: Network) -> Minimax:
+        optimizer = Minimax.for_nodes(
+            self._players["x"],
+            self._players["y"],
+            self.job.method,
+            network,
+            stacked=True,
+            **self._sets,
+        )
+        for row, problem in enumerate(self.problems.values()):  # evaluation goes through these
+            for name, parameter in problem.named_parameters():
+                parameter.data = self._stacked[name].data[row]
+        return optimizer
+
+    def backward_exact(self) -> None:
+        self._backward_stacked(None, "xy")
+
+    def clear_gradients(self) -> None:
+        for tensor in self._stacked.values():
+            tensor.grad = None
+        if self.job.shards is not None:  # measuring then takes the nodes in turn
+            super().clear_gradients()
+
+    def summed_gradient(self, name: str) -> Tensor:
+        if self.job.shards is not None:  # shards of unequal size were taken in turn
+            return super().summed_gradient(name)
+        return torch.cat([_gradient(tensor).sum(0).flatten() for tensor in self._players[name]])
+
+    def _backward(self, players: str) -> Tensor:
+        if not self._batches and self.first.noise() is None:
+            return self._backward_stacked(None, players)
+        batches = self._batches or [self._batch(*place) for place in enumerate(self.problems)]
+        return self._backward_stacked(default_collate(list(batches)), players)
+
+    def _backward_stacked(self, batch: Any, players: str) -> Tensor:
+        def one_node(*values: Any) -> Loss:
+            own = dict(zip(tensors, values, strict=False))
+            own_batch = None if batch is None else values[-1]
+            return torch.func.functional_call(self.first, own, (own_batch,), keywords)
+
+        keywords, tensors = self._keywords(players), self._stacked | self._buffers
+        # Flat arguments, because vmap is slow to take nested ones apart.
+        arguments = [*tensors.values()] + ([] if batch is None else [batch])
+        versions = [buffer._version for buffer in self._buffers.values()]
+        try:
+            with self._autocast():
+                losses = torch.func.vmap(one_node)(*arguments)
+            if versions != [buffer._version for buffer in self._buffers.values()]:
+                raise RuntimeError("it changes a buffer, as batch norm does")
+        except RuntimeError as error:
+            raise DminimaxError(
+                f"this problem's loss does not run under vmap; set batch_nodes=false ({error})"
+            ) from error
+        return _differentiate(losses, self._players, players, self._weight_column, per_node=True)
+
+
+def make_nodes(job: Job) -> Nodes:
+    first, *others = job.problems.values()
+    batched = first.batchable if job.settings.batch_nodes is None else job.settings.batch_nodes
+    return BatchedNodes(job) if batched and others else Nodes(job)
+
+
+def players_of(problem: Problem) -> Parameters:
+    """Frozen parameters too, since the problem may unfreeze them."""
+
+    def parameters(side: nn.Module | Tensor | None) -> list[Any]:
+        return (
+            [side]
+            if isinstance(side, Tensor)
+            else list(side.parameters() if side is not None else ())
+        )
+
+    return {name: parameters(getattr(problem, name, None)) for name in "xy"}
+
+
+def _differentiate(
+    loss: Loss,
+    parameters: Parameters,
+    players: str,
+    weight: float | Tensor,
+    *,
+    per_node: bool = False,
+) -> Tensor:
+    """y ascends its gradient, so a loss of its own enters with the sign turned."""
+    if isinstance(loss, tuple | list) and len(loss) == 2:
+        signed = {"x": (loss[0], weight), "y": (loss[1], -weight)}
+        passes = [(*signed[name], name) for name in players]
+    else:
+        passes = [(loss, weight, players)]
+    for turn, (value, factor, names) in enumerate(passes, start=1):
+        inputs = [p for name in names for p in parameters[name] if p.requires_grad]
+        others = [p for name in parameters if name not in names for p in parameters[name]]
+        count = len(parameters["x"][0]) if per_node else 1
+        if not isinstance(value, Tensor) or value.numel() != count:
+            found = f"shape {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
+            raise DminimaxError(
+                f"a problem's loss must return a scalar tensor, or a pair of them, not {found}"
+            )
+        if value.requires_grad and inputs:
+            # Passing the factor as backward's `gradient` would make torch import sympy.
+            total = (value.flatten() * factor).sum()
+            backward_into(total, inputs, others, retain_graph=turn < len(passes))
+    return passes[0][0].detach()
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    return torch.zeros_like(parameter) if parameter.grad is None else parameter.grad.to_dense()
