@@ -42,6 +42,8 @@ def line_up(family: str, graph: str, buckets: Iterable[int]) -> dict[str, Conten
             contenders[f"{name}, {size} MB"] = partial(peer, optimizer=optimizer, bucket=size)
     for name, (method, options) in modes(family).items():
         contenders[name] = partial(gossip, method=method, graph=graph, **options)
+    if family == "adam":
+        contenders["from_optimizers"] = partial(around_adam, graph=graph)
     return contenders
 
 
@@ -105,6 +107,12 @@ def decent_dp(model: Workload, optimizer: MakeOptimizer, bucket: int, topology: 
 def gossip(model: Workload, method: dm.methods.Method, graph: str, **options: object) -> Step:
     network = dm.Network(getattr(dm.graphs, graph)(), **options)
     return step_of(model, dm.Minimax(model.x, model.y, method, network))
+
+
+def around_adam(model: Workload, graph: str) -> Step:
+    x, y = (torch.optim.Adam(each, fused=True) for each in (model.x.parameters(), [model.y]))
+    network = dm.Network(getattr(dm.graphs, graph)())
+    return step_of(model, dm.Minimax.from_optimizers(x, y, network, track_every=TRACK_EVERY))
 
 
 def step_of(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Step:

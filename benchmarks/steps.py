@@ -5,7 +5,6 @@ import ctypes
 import itertools
 import re
 import statistics
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -72,16 +71,10 @@ def _block(run: Callable[[int], None], steps: int, device: torch.device) -> tupl
     before = hosts.bytes_sent()
     dist.barrier()
     run(LEAD_IN_STEPS)
-    started = _clock(device)
+    started = workload.clock(device)
     run(steps)
-    seconds = _clock(device) - started
+    seconds = workload.clock(device) - started
     return seconds / steps, (hosts.bytes_sent() - before) / (LEAD_IN_STEPS + steps)
-
-
-def _clock(device: torch.device) -> float:
-    if device.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 def _with_peak_memory(action: Callable, device: torch.device) -> tuple[Callable, int]:

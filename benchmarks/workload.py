@@ -1,5 +1,7 @@
 """What every contender trains."""
 
+import time
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -42,3 +44,9 @@ def noise(samples: int = 4096) -> TensorDataset:
 
 def draw(data: TensorDataset) -> Batch:
     return data[torch.randint(len(data), (BATCH_SIZE,), device=data.tensors[0].device)]
+
+
+def clock(device: torch.device) -> float:
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()

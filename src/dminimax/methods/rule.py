@@ -1,7 +1,6 @@
 """A rule: how gradients become a player's step, as pure functions of tensors."""
 
-from types import SimpleNamespace
-from typing import ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -29,7 +28,7 @@ class State(Options):
     late: Flag = False
 
 
-class Player(SimpleNamespace):
+class Player:
     """What a rule's function is shown. Each quantity of `Rule.state` is there by its name too.
 
     Tensors have a row for each node of the process, so a value for each node is a column.
@@ -45,6 +44,14 @@ class Player(SimpleNamespace):
     gradient_norm_sq: Tensor
     updates: int  # this one included
     opponent: "Player | None"  # if there is one, and its rule is of the same class
+
+    def __init__(self, **shown: Any) -> None:  # torch.compile cannot trace a SimpleNamespace
+        for key, value in shown.items():
+            setattr(self, key, value)
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Tensor: ...
 
 
 class Report(NamedTuple):

@@ -139,25 +139,27 @@ class NarrowLane(Lane):
         self._pool = self._outbox = self.values.new_empty(
             0, wire.width(self._columns), dtype=wire.dtype
         )
+        self._viewed, self._views = self._pool, dict[int, list[Encoded]]()
         values = wire.pieces(self.values)
         mixed = values if self.mixed is self.values else wire.pieces(self.mixed)
         residuals = [None] * len(values) if residual is None else wire.pieces(residual)
         self._pieces = list(zip(mixed, values, residuals, strict=True))
 
     def _publish(self) -> Tensor:
-        own = self._pool[: self._copied_rows]
-        for (_, values, residual), message in zip(self._pieces, self._read(own), strict=True):
+        for (_, values, residual), message in zip(self._pieces, self._read(0), strict=True):
             self._passes.encode(values, residual, message, self._wire)
-        return own
+        return self._pool[: self._copied_rows]
 
     def _absorb(self, plan: Plan) -> None:
-        own, add_neighbour = self._pool[: self._copied_rows], self._passes.decode_and_mix
+        add_neighbour, in_pieces = self._passes.decode_and_mix, self._wire.message_pieces
+        is_direct = self._copied_rows == 1 and plan.incoming > 0
         for turn, (takers, sources, weights, _) in enumerate(plan.turns(self.values)):
-            is_direct = len(own) == 1 and plan.incoming > 0
-            received = self._pool[turn + 1 : turn + 2] if is_direct else self._pool[sources]
-            ours = self._read(own if takers is None else own[takers])
-            tail = zip(ours, self._read(received), strict=True)
-            for (mixed, values, residual), messages in zip(self._pieces, tail, strict=True):
+            ours = self._read(0) if takers is None else in_pieces(self._pool[takers], self._columns)
+            theirs = (
+                self._read(turn + 1) if is_direct else in_pieces(self._pool[sources], self._columns)
+            )
+            pairs = zip(ours, theirs, strict=True)
+            for (mixed, values, residual), messages in zip(self._pieces, pairs, strict=True):
                 rest = (*messages, weights[..., None], self._wire)
                 if turn == 0:
                     add_neighbour(mixed, values, residual, *rest)
@@ -170,8 +172,14 @@ class NarrowLane(Lane):
         if self._non_negative:  # binds only where a node gives itself almost no weight
             self.mixed.clamp_(min=0)
 
-    def _read(self, message: Tensor) -> list[Encoded]:
-        return self._wire.message_pieces(message, self._columns)
+    def _read(self, first: int) -> list[Encoded]:
+        """As many of the pool's rows as are hosted. The views cost more to make than to keep."""
+        if self._viewed is not self._pool:
+            self._viewed, self._views = self._pool, {}
+        if first not in self._views:
+            rows = self._pool[first : first + self._copied_rows]
+            self._views[first] = self._wire.message_pieces(rows, self._columns)
+        return self._views[first]
 
 
 def _with_rows(buffer: Tensor, rows: int) -> Tensor:

@@ -96,9 +96,11 @@ class Network:
         if self.graph.averages_gradients:
             average = partial(self._average, transport)
             return Gossip(self.options, number, lambda _: None, transport, average)
-        options = self.options.model_copy(update={} if self.nodes > 1 else {"wire": "exact"})
-        gossip = Gossip(options, number, self._plan, transport)
-        if options.overlap:
+        if self.nodes == 1:
+            exact = self.options.model_copy(update={"wire": "exact"})
+            return Gossip(exact, number, lambda _: None, transport)
+        gossip = Gossip(self.options, number, self._plan, transport)
+        if self.options.overlap:
             self._in_flight.append(gossip)
         return gossip
 

@@ -54,6 +54,7 @@ class Int8(Wire):
     def message_pieces(self, message: Tensor, columns: int) -> list[Encoded]:
         codes = self.pieces(message[:, :columns])
         scales = message[:, -4 * self._groups(columns) :].view(torch.float32).unsqueeze(2)
+        scales = torch.from_dlpack(scales)  # torch.compile refuses one storage in two dtypes
         return list(zip(codes, scales.split([piece.shape[1] for piece in codes], 1), strict=True))
 
     def encode(self, values: Tensor) -> Encoded:
