@@ -1,14 +1,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: run test lint
+.PHONY: run test test-slow lint
 
 # Overrides go in ARGS, as in: make run ARGS="graph=exponential method=auto"
 run: $(VENV)/.installed
 	$(VENV)/bin/dminimax train procs=4 $(ARGS)
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n 2 --dist loadfile $(ARGS)
+	$(VENV)/bin/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n 2 --dist loadfile -m slow -rs $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

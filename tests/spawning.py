@@ -39,10 +39,10 @@ FORKSERVER.set_forkserver_preload(
 )
 
 
-def spawn(procs: int, work: Callable[..., Any], *arguments: Any) -> list[Any]:
+def spawn(procs: int, work: Callable[..., Any], *arguments: Any, barrier: bool = True) -> list[Any]:
     """What the top-level function `work` returns on each rank: tensors and plain containers."""
     # By file, since pytest imports test modules under names that a worker cannot find.
-    call = (inspect.getfile(work), work.__name__, arguments)
+    call = (inspect.getfile(work), work.__name__, arguments, barrier)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workers = [
@@ -87,7 +87,9 @@ def _wait(workers: list[Any], folder: Path) -> None:
             worker.join()
 
 
-def _work(environment: dict[str, str], folder: Path, file: str, name: str, arguments: Any) -> None:
+def _work(
+    environment: dict[str, str], folder: Path, file: str, name: str, arguments: Any, barrier: bool
+) -> None:
     os.environ.clear()
     os.environ.update(environment)
     rank = os.environ["RANK"]
@@ -96,7 +98,7 @@ def _work(environment: dict[str, str], folder: Path, file: str, name: str, argum
     except BaseException:
         (folder / f"{rank}.error").write_text(traceback.format_exc())
         sys.exit(1)
-    if dist.is_initialized():
+    if barrier and dist.is_initialized():
         dist.barrier()  # nobody leaves while a neighbour still listens
 
 

@@ -11,13 +11,13 @@ import dminimax as dm
 
 SOURCE = Path(dm.__file__).parent
 LAYERS = [
-    {"errors", "randomness"},
-    {"graphs", "sets", "player", "sides", "node_states"},
-    {"methods"},
+    {"errors"},
+    {"settings"},
+    {"graphs", "sets", "methods", "cluster"},
     {"network"},
-    {"replicas", "diagnostics"},
-    {"optimizer", "problem"},
+    {"optim", "problem"},
     {"problems", "data", "reporting"},
+    {"runs"},
     {"training"},
     {"cli"},
     {"__init__", "__main__"},
@@ -48,19 +48,27 @@ def test_imports_point_down():
 
 
 @pytest.mark.parametrize(
-    ("library", "user"), [("hydra", "cli"), ("omegaconf", "cli"), ("torch.distributed", "network")]
+    ("library", "users"),
+    [
+        ("hydra", {"cli"}),
+        ("omegaconf", {"cli"}),
+        ("torch.distributed", {"network", "cluster"}),
+        ("dminimax.methods", {"methods", "optim", "training", "cli", "__init__"}),
+    ],
 )
-def test_a_library_has_one_user(library, user):
+def test_who_uses_what(library, users):
     names = [(part, f"{name}.") for part, _, name in IMPORTS]
-    assert {part for part, name in names if name.startswith(f"{library}.")} == {user}
+    assert {part for part, name in names if name.startswith(f"{library}.")} == users
 
 
-def test_the_public_names_load_nothing_heavy():
+def test_the_public_names_load_nothing_heavy_and_set_no_hook():
     script = f"""
 import sys, dminimax
 assert "torch" not in sys.modules
 from dminimax import *
 Network(graphs.ring(4))
+from torch.nn.modules import module
+assert not any(value for name, value in vars(module).items() if name.startswith("_global_"))
 print(*set({HEAVY.split()}) & set(sys.modules))
 """
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
@@ -74,13 +82,15 @@ print(*set({HEAVY.split()}) & set(sys.modules))
         (dm.sets, "Ball Box NonNegative Simplex"),
         (
             dm.methods,
-            "Method auto dadagrad dadam dadast dadast_adam dadast_adam_gt dadast_gt dgda dm_hsgd "
-            "dneada dposg dtiada dtiada_adam extragradient gt_gda",
+            "Method Rule State adamw auto dadagrad dadam dadast dadast_adam dadast_adam_gt "
+            "dadast_gt dgda dm_hsgd dneada dposg dtiada dtiada_adam extragradient gt_gda "
+            "per_player sgd",
         ),
         (
             dm.graphs,
-            "Graph complete dense directed_ring exponential from_edges from_matrix from_networkx "
-            "from_sequence grid one_peer random random_matchings ring star torus with_link_loss",
+            "Graph centralized complete dense directed_ring exponential from_edges from_matrix "
+            "from_networkx from_sequence grid one_peer random random_matchings ring star torus "
+            "with_link_loss",
         ),
     ],
     ids=["dminimax", "sets", "methods", "graphs"],

@@ -23,9 +23,10 @@ CONSTRAINTS = {
 }
 
 
-def nearest(point, constraints):
+def nearest(point, constraints, stepsizes=1.0):
     def distance(y):
-        return (y - point) @ (y - point) / 2, y - point
+        slope = (y - point) / stepsizes
+        return slope @ (y - point) / 2, slope
 
     return minimize(distance, np.zeros(5), jac=True, method="SLSQP", tol=1e-13, **constraints).x
 
@@ -39,6 +40,16 @@ def test_each_row_goes_to_the_nearest_member(convex_set):
     np.testing.assert_array_equal(points, POINTS)
     torch.testing.assert_close(convex_set(projected), projected)
     torch.testing.assert_close(convex_set(points[-1]), projected[-1])
+
+
+@pytest.mark.parametrize("convex_set", CONSTRAINTS, ids=repr)
+def test_with_stepsizes_it_is_the_nearest_in_their_metric(convex_set):
+    stepsizes = np.random.default_rng(1).uniform(0.05, 1, size=POINTS.shape)
+    rows = torch.tensor(POINTS)
+    project_rows(convex_set, rows, 1e-7 * torch.tensor(stepsizes))
+    pairs = zip(POINTS, stepsizes, strict=True)
+    expected = [nearest(point, CONSTRAINTS[convex_set], s) for point, s in pairs]
+    np.testing.assert_allclose(rows, expected, atol=1e-5)
 
 
 @pytest.mark.parametrize(

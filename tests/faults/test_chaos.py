@@ -3,6 +3,8 @@ import sys
 import pytest
 from faults.chaos import chaos
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_kills_in_a_transfer_and_in_a_checkpoint_change_no_bit(tmp_path):

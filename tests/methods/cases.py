@@ -33,6 +33,8 @@ GRAPHS = {
     "matchings": lambda: dm.graphs.random_matchings(NODES),
     "lossy": lambda: dm.graphs.with_link_loss(dm.graphs.exponential(NODES), 0.3),
     "star": lambda: dm.graphs.star(NODES),
+    "centralized": lambda: dm.graphs.centralized(NODES),
+    "alone": lambda: dm.graphs.ring(1),
 }
 
 
@@ -52,6 +54,17 @@ def gradient(x, y, sample):
     return {"x": _NOISE[sample] * gx, "y": _NOISE[sample] * gy}
 
 
+def onto_ball(z, stepsizes):
+    """y = z / (1 + t·s), with the least t that is enough, by bisection."""
+    s = stepsizes / np.min(stepsizes * np.ones_like(z), axis=1, keepdims=True)
+    low, high = np.zeros((len(z), 1)), np.linalg.norm(z, axis=1, keepdims=True) / RADIUS
+    for _ in range(100):
+        t = (low + high) / 2
+        outside = np.linalg.norm(z / (1 + t * s), axis=1, keepdims=True) > RADIUS
+        low, high = np.where(outside, t, low), np.where(outside, high, t)
+    return z / (1 + high * s)
+
+
 @dataclass
 class Case:
     method: str
@@ -69,7 +82,10 @@ class Case:
 
     @property
     def has_reference(self):
-        return "wire" not in self.network
+        return "wire" not in self.network and self.graph != "centralized"
+
+    def build(self):
+        return getattr(dm.methods, self.method)(**self.keywords)
 
     def reference(self):
         graph = GRAPHS[self.graph]()
@@ -79,7 +95,7 @@ class Case:
             {player: np.tile(value, (NODES, 1)) for player, value in _START.items()},
             gradient,
             lambda k: graph.matrix(k).numpy(),
-            lambda y: y * np.minimum(1, RADIUS / np.linalg.norm(y, axis=1, keepdims=True)),
+            onto_ball,
             **self.network,
         )
 
@@ -97,9 +113,8 @@ class Game:
         x, hosted = _START["x"], self.network.hosted
         self._xs = [[parameter(x[:4].reshape(2, 2), n), parameter(x[4], n)] for n in hosted]
         self._ys = [parameter(_START["y"], n) for n in hosted]
-        method = getattr(dm.methods, case.method)(**case.keywords)
         self.optimizer = dm.Minimax.for_nodes(
-            self._xs, self._ys, method, self.network, project_y=dm.sets.Ball(RADIUS)
+            self._xs, self._ys, case.build(), self.network, project_y=dm.sets.Ball(RADIUS)
         )
 
     def __enter__(self):
@@ -125,7 +140,7 @@ class Game:
         loss(*self._players(), self.network.hosted, self.samples).backward()
 
 
-METHODS = [name for name in dm.methods.__all__ if name != "Method"]
+METHODS = [name for name in dm.methods.__all__ if name.islower() and name != "per_player"]
 _EXPONENTS = {"alpha": 0.8, "beta": 0.3}
 _COORDINATES, _TRACKING = {"coordinatewise": True}, {"gradient_tracking": True}
 _OVERLAP = {"overlap": True}
@@ -147,6 +162,16 @@ CASES = [
     Case("dadast_gt", {"one_round": True, "track_every": 2} | _COORDINATES),
     Case("dm_hsgd", {"b": 0.7}),
     *(Case(method, _TRACKING) for method in ("dtiada", "dadagrad", "dadam", "dtiada_adam")),
+    Case("dadast_gt", {"weight_decay": 0.3, "clip_norm": 2.0}),
+    Case("dm_hsgd", {"weight_decay": 0.3, "clip_norm": 2.0}),
+    # torch's optimizers.
+    Case("adamw", {"gossip_moments": False, "weight_decay": 0.5}),
+    Case("adamw", {"track_every": 2, "critic_steps": 2, "clip_norm": 2.0} | _TRACKING, "cycle"),
+    Case("adamw", {"weight_decay": 0}, "cycle", _OVERLAP),
+    Case("adamw", {"amsgrad": True}, "cycle", {"wire": "int8", "overlap": True}),
+    Case("adamw", {}, "cycle", {"wire": "bfloat16", "local_steps": 2}),
+    Case("sgd", {"momentum": 0.8, "weight_decay": 0.1, "schedule": "extragradient"}, "cycle"),
+    Case("sgd", {"momentum": 0.8}, "cycle", _OVERLAP),
     # Schedules and samples.
     Case("dadast", {"schedule": "alternating"}, "cycle"),
     Case("dadast", {"critic_steps": 2, "one_round": True}, "cycle"),
@@ -160,6 +185,7 @@ CASES = [
     Case("dadast_adam_gt", {"schedule": "optimistic"}, "cycle"),
     # Graphs and gossip.
     *(Case("dadast_gt", graph=graph) for graph in ("one_peer", "matchings", "lossy", "star")),
+    Case("dadast_adam", graph="centralized"),
     Case("dadast_gt", {}, "cycle", {"gossip_rounds": 2}),
     Case("dadast_adam", {"track_every": 2}, "cycle", {"local_steps": 2}),
     Case("extragradient", {}, "cycle", {"local_steps": 2, "gossip_rounds": 2}),

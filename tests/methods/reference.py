@@ -70,6 +70,10 @@ class Constant:
     def step(self, player, g):
         return g
 
+    def metric(self):
+        """y's stepsizes, up to a factor for each node."""
+        return 1.0
+
     def after_move(self):
         pass
 
@@ -120,6 +124,9 @@ class CoordinateAdaGrad(Constant):
     def step(self, player, g):
         return self.psi(player) * self.v[player].value ** -self.exponent[player] * g
 
+    def metric(self):
+        return self.v["y"].value ** -self.o.beta
+
     def after_move(self):
         for v in self.v.values():
             v.end()
@@ -142,9 +149,44 @@ class Adam(CoordinateAdaGrad):
         return b2 * v + (1 - b2) * g * g
 
     def step(self, player, g):
-        (b1, b2), t = self.o.betas, self.t[player]
-        scale = self.v[player].value ** self.exponent[player] / math.sqrt(1 - b2**t) + self.o.eps
-        return self.psi(player) * self.m1[player] / (1 - b1**t) / scale
+        mean = self.m1[player] / (1 - self.o.betas[0] ** self.t[player])
+        return self.psi(player) * mean / self.scale(player, self.v[player].value)
+
+    def metric(self):
+        return 1 / self.scale("y", self.v["y"].value)
+
+    def scale(self, player, v):
+        correction = math.sqrt(1 - self.o.betas[1] ** self.t[player])
+        return v ** self.exponent[player] / correction + self.o.eps
+
+
+class AdamW(Adam):
+    """It steps with its own v, which is mixed afterwards."""
+
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        self.z, self.overlap = z, gossip.overlap
+
+    def observe(self, g, advance):
+        self.earlier = self.v["y"].value
+        super().observe(g, advance)
+
+    def step(self, player, g):
+        return super().step(player, g) + (player == "x") * self.o.weight_decay * self.z["x"].value
+
+    def metric(self):
+        """Under overlap, the point to project is that of the step before."""
+        return 1 / self.scale("y", self.earlier if self.overlap else self.v["y"].value)
+
+
+class HeavyBall(Constant):
+    def __init__(self, options, z, gossip):
+        super().__init__(options, z, gossip)
+        self.velocity = {"x": 0.0, "y": 0.0}
+
+    def step(self, player, g):
+        self.velocity[player] = self.o.momentum * self.velocity[player] + g
+        return self.velocity[player]
 
 
 class Auto(Constant):
@@ -212,6 +254,9 @@ DEFAULTS = {
     "kappa": None,
     "separate_samples": False,
     "b": None,
+    "momentum": 0.0,
+    "weight_decay": 0.0,
+    "clip_norm": math.inf,
 }
 _UNCOUPLED = {"alpha": 0.5, "beta": 0.5, "couple": False}
 _ADAM = {"rule": Adam, "init": 0.0}
@@ -232,6 +277,9 @@ PRESETS = {
     "extragradient": {"schedule": "extragradient"},
     "dposg": {"schedule": "optimistic"},
     "dm_hsgd": {"b": 0.1, **_TRACKING},
+    "adamw": {**_ADAM, **_UNCOUPLED, "rule": AdamW, "weight_decay": 0.01}
+    | {"mixed": True, "one_round": True},
+    "sgd": {"rule": HeavyBall},
 }
 
 
@@ -240,6 +288,7 @@ class Run:
 
     def __init__(self, method, options, start, gradient, matrix, project, **network):
         self.o = SimpleNamespace(**DEFAULTS | PRESETS[method] | options)
+        self.o.mixed &= options.get("gossip_moments", True)
         usual = {"overlap": False, "gossip_rounds": 1, "local_steps": 1}
         gossip = SimpleNamespace(matrix=matrix, **usual | network)
         self.gradient, self.project = gradient, project
@@ -293,9 +342,9 @@ class Run:
         steps = {p: rates[p] * self.rule.step(p, g[p]) for p in g}
         for player in g:
             self.z[player].move(lambda z, p=player: z + steps[p], advance)
-        if "y" in g:
-            self.z["y"].value = self.project(self.z["y"].value)
         self.rule.after_move()
+        if "y" in g:
+            self.z["y"].value = self.project(self.z["y"].value, self.rule.metric())
 
     def _direction(self, players, advance=True):
         if self.o.separate_samples:
@@ -322,4 +371,8 @@ class Run:
 
     def _evaluate(self, point):
         self.gradient_calls += 1
-        return self.gradient(point["x"], point["y"], self.samples)
+        g = self.gradient(point["x"], point["y"], self.samples)
+        g = {p: g[p] * np.minimum(1, self.o.clip_norm / norms(g[p]))[:, None] for p in g}
+        if self.o.rule is not AdamW:
+            g["x"] = g["x"] + self.o.weight_decay * point["x"]
+        return g

@@ -30,6 +30,12 @@ import dminimax as dm
         ("gt_gda", {"gradient_tracking": False}, "gradient_tracking cannot be False in gt_gda"),
         ("extragradient", {"critic_steps": 2}, "critic_steps needs the alternating schedule"),
         ("dm_hsgd", {"separate_samples": True}, "separate_samples cannot be True in dm_hsgd"),
+        ("dgda", {"clip_norm": 0}, "clip_norm must be above 0"),
+        ("adamw", {"track_every": 2, "gossip_moments": False}, "track_every has no effect"),
+        ("adamw", {"schedule": "optimistic"}, "schedule cannot be optimistic"),
+        ("sgd", {"nesterov": True}, "nesterov needs a momentum"),
+        ("per_player", {"x": dm.methods.dgda(lr_y=1), "y": dm.methods.dgda()}, "x has lr_y"),
+        ("per_player", {"x": dm.methods.dposg(), "y": dm.methods.extragradient()}, "the players"),
         ("dm_hsgd", {"b": 1.5}, "b must be at most 1"),
     ],
 )

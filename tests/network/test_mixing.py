@@ -13,7 +13,7 @@ from spawning import spawn
 from torch import nn
 
 import dminimax as dm
-from dminimax.network.transport import StagedTransfer
+from dminimax.network.transport import StagedTransfer, Transport
 
 PROCS = 4
 TALKING = [
@@ -88,7 +88,7 @@ def train_large(method, nodes, options):
 
 def train_staged():
     def staged(processes, device):
-        return partial(StagedTransfer, processes)
+        return Transport(processes, StagedTransfer)
 
     with mock.patch("dminimax.network.network.choose_transport", side_effect=staged) as chosen:
         rows = train_large(*LARGE["overlapped"])
@@ -174,7 +174,7 @@ def test_a_model_of_several_blocks_matches_the_reference(ranks, name):
         {player: np.tile(values, (nodes, 1)) for player, values in large_start().items()},
         lambda x, y, _: {"x": scales * x, "y": -scales * y},
         lambda k: graph.matrix(k).numpy(),
-        lambda y: y,
+        lambda y, stepsizes: y,
         **options,
     )
     for _ in range(3):

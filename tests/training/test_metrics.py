@@ -1,13 +1,19 @@
 """The numbers in a run folder, against independent computations and across placements."""
 
 import json
+import os
 import re
+import sys
 
 import pytest
 import torch
-from commands import QUADRATIC, TOY, assert_same_run, model, rows, train
+import torch.distributed as dist
+from commands import FIXTURES, QUADRATIC, TOY, assert_same_run, model, rows, train
+from spawning import spawn
 from torch.nn.functional import cross_entropy, linear
 
+import dminimax as dm
+from dminimax.cli.main import main
 from dminimax.problems import Quadratic
 
 LINEAR = (*TOY, "problem._target_=toys.Linear")
@@ -140,3 +146,21 @@ def test_a_dry_run_foretells_the_bytes(tmp_path, words):
     foretold = float(re.search(r"bytes sent a step: ([\d,.]+)", output)[1].replace(",", ""))
     train(tmp_path, *words, "out=run").succeeded()
     assert rows(tmp_path / "run")[-1]["bytes_sent"] / 6 == pytest.approx(foretold, abs=0.5)
+
+
+def collectives_of_a_run(folder, *words):
+    sys.path.append(str(FIXTURES))
+    os.chdir(folder)
+    sys.argv = ["dminimax", "train", *TOY, "eval_every=0", *words]
+    dm.Network(dm.graphs.ring()).close()
+    before = dist.group.WORLD._get_sequence_number_for_group()
+    assert main() == 0
+    return dist.group.WORLD._get_sequence_number_for_group() - before
+
+
+def test_a_log_row_costs_one_collective_and_a_checkpoint_three(tmp_path):
+    plain, logged, saved = (
+        spawn(2, collectives_of_a_run, tmp_path, f"log_every={log}", f"checkpoint_every={save}")[0]
+        for log, save in ((8, 0), (1, 0), (8, 1))
+    )
+    assert (logged - plain, saved - plain) == (7 * 1, 7 * 3)

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 import torch
+import yaml
 from commands import (
     FIXTURES,
     QUADRATIC,
@@ -94,6 +95,31 @@ def test_the_node_count_comes_from_the_run(tmp_path):
     train(tmp_path, *words, "steps=2", "procs=3").succeeded()
     train(tmp_path, *words, "steps=4").succeeded()
     assert json.loads((tmp_path / "run/run.json").read_text())["graph"]["nodes"] == 3
+
+
+def test_what_the_user_leaves_out_comes_from_the_run(run, finished):
+    shutil.rmtree(run / "checkpoints/step-00000008")
+    train(run.parent, "out=run", "resume=auto").succeeded()
+    assert_same_run(run, finished)
+
+
+def test_a_default_that_has_changed_since_is_not_used(tmp_path):
+    """As if the run came from a release in which alpha was 0.7 unless given."""
+    train(tmp_path, *QUADRATIC, "method.alpha=0.7", "out=unbroken").succeeded()
+    train(tmp_path, *QUADRATIC, "method.alpha=0.7", "out=run", "steps=3").succeeded()
+    manifest = json.loads((tmp_path / "run/run.json").read_text())
+    manifest["overrides"].remove("method.alpha=0.7")
+    (tmp_path / "run/run.json").write_text(json.dumps(manifest))
+    train(tmp_path, *QUADRATIC, "out=run", "resume=auto").succeeded()
+    assert_same_run(tmp_path / "run", tmp_path / "unbroken")
+
+
+def test_a_run_folder_cannot_name_any_function(run):
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["data"] = {"_target_": "os.system", "command": "touch sprung"}
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    assert "names os.system" in train(run.parent, "out=run", "resume=auto").error()
+    assert not (run.parent / "sprung").exists()
 
 
 def test_only_the_newest_checkpoints_are_kept(tmp_path):

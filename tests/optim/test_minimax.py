@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import dminimax as dm
 
@@ -234,6 +235,27 @@ def test_a_grad_scaler_unscales_and_never_skips_the_step(unscale_first):
     assert (metrics["gradient_calls"], metrics["skipped_gradients"]) == (2, 1)
 
 
+def test_a_grad_scaler_finding_its_scale_is_not_divergence():
+    model = mlp()
+    optimizer, scaler = minimax(model), torch.amp.GradScaler("cpu", init_scale=2.0**35)
+    for _ in range(30):
+        optimizer.zero_grad()
+        with torch.autocast("cpu", torch.float16):
+            loss = square(model)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert 10 < optimizer.metrics()["skipped_gradients"] < 30
+
+
+def test_a_reentrant_checkpoint_gives_one_player_its_gradients():
+    model, y = mlp(), torch.ones(3, requires_grad=True)
+    expected = torch.autograd.grad(model(y).sum(), list(model.parameters()))
+    minimax(model, y).backward(x_loss=checkpoint(model, y, use_reentrant=True).sum())
+    torch.testing.assert_close([p.grad for p in model.parameters()], list(expected))
+    assert y.grad is None
+
+
 def test_a_graph_from_before_the_step_is_refused():
     x, y = scalars()
     optimizer, stale = minimax(x, y), x * y
@@ -258,7 +280,6 @@ def test_a_copy_of_the_model_goes_its_own_way():
     [
         (lambda model: model.double(), "changed from torch.float32 .* to torch.float64"),
         (lambda model: model.load_state_dict(mlp().state_dict(), assign=True), "assign=True"),
-        (lambda model: model.requires_grad_(), "was frozen"),
     ],
 )
 def test_a_model_that_left_the_optimizer_is_noticed(change, message):
@@ -275,14 +296,17 @@ def test_a_model_that_left_the_optimizer_is_noticed(change, message):
         (lambda m: minimax(m, m[0]), r"shape \[3, 3\] is given to both players"),
         (lambda m: minimax(m.requires_grad_(False)), "x has no parameter"),
         (lambda m: minimax(m, iter(())), "y is an empty iterator"),
-        (lambda m: minimax([{"params": m.parameters()}]), "holds a dict"),
+        (lambda m: minimax([{"params": m[0]}, m[2]]), "each entry must be a dict"),
+        (lambda m: minimax([{"params": m, "momentum": 0.9}]), "momentum in a group .* no effect"),
+        (lambda m: minimax([{"params": m, "lr": -1}]), "lr must be at least 0"),
+        (lambda m: minimax([{"params": m}, {"params": m[0]}]), "given to two groups"),
         (lambda m: minimax(m, 0.1), "holds a float"),
         (lambda m: minimax(m[0].weight * 2), "leaf"),
         (lambda m: minimax(nn.Sequential(m, mlp().double())), "x mixes"),
         (lambda m: minimax(nn.LazyLinear(2)), "lazy module"),
         (lambda m: minimax(m, method=dm.methods.dadast), "method must be like"),
         (lambda m: minimax(m, project_y=1.0), "project_y must be"),
-        (lambda m: minimax(m).add_param_group({"params": []}), "two groups"),
+        (lambda m: minimax(m).add_param_group({"params": [], "player": "z"}), "player cannot be"),
         (
             lambda m: dm.Minimax(m, None, dm.methods.dgda(), dm.Network(dm.graphs.ring(2))),
             "use Minimax.for_nodes",

@@ -78,6 +78,27 @@ def test_averaged_gives_way_after_an_exception(trained):
     assert optimizer.metrics()["gradient_calls"] == 2
 
 
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.spectral_norm, nn.utils.spectral_norm])
+def test_spectral_norm_holds_in_the_averaged_model(norm):
+    layers = [norm(nn.Linear(6, 6, bias=False)).eval() for _ in range(NODES)]
+    optimizer = for_nodes(layers)
+    for vector in (*layers[1].buffers(), *layers[2].buffers()):
+        vector.neg_()  # as good a singular pair as the others'
+    with optimizer.averaged():
+        assert torch.linalg.matrix_norm(layers[0](torch.eye(6)), 2).item() == pytest.approx(1, 0.02)
+
+
+def test_state_dict_hooks_fire_and_may_replace_the_state(trained):
+    optimizer, fired = trained[1], []
+    optimizer.register_state_dict_pre_hook(lambda _: fired.append("saving"))
+    optimizer.register_state_dict_post_hook(lambda _, state: {"wrapped": state})
+    optimizer.register_load_state_dict_pre_hook(lambda _, state: state["wrapped"])
+    optimizer.register_load_state_dict_post_hook(lambda _: fired.append("loaded"))
+    state = optimizer.state_dict()
+    optimizer.load_state_dict(state)
+    assert (fired, list(state)) == (["saving", "loaded"], ["wrapped"])
+
+
 def test_a_state_restores_the_model_and_the_rates(trained):
     models, optimizer = trained
     optimizer.param_groups[0]["lr"] = np.float64(0.25)
@@ -87,7 +108,7 @@ def test_a_state_restores_the_model_and_the_rates(trained):
     optimizer.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
     assert_equal(states(models), own)
     assert optimizer.param_groups[0]["lr"] == 0.25
-    assert optimizer.state_dict()["nodes"][1]["accumulators"].dtype == torch.float64
+    assert optimizer.state_dict()["nodes"][1]["accumulator_x"].dtype == torch.float64
 
 
 @pytest.mark.parametrize(
@@ -109,7 +130,7 @@ def test_a_state_of_another_run_is_refused(trained, other, difference):
     ("spoil", "message"),
     [
         (lambda state: state["nodes"].pop(2), "lacks node 2"),
-        (lambda state: state["nodes"][3].pop("accumulators"), "node 3 lacks accumulators"),
+        (lambda state: state["nodes"][3].pop("accumulator_x"), "node 3 lacks accumulator_x"),
         (lambda state: state.update(format=99), "format 99"),
         (dict.clear, "not a state_dict of Minimax"),
     ],
