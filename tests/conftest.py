@@ -3,18 +3,11 @@
 import os
 
 os.environ["OMP_NUM_THREADS"] = "1"  # read once, when torch is imported
+os.environ["TORCH_COMPILE_DISABLE"] = "1"  # the slow tests of fusion turn it on again
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 
 import pytest
 import torch
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _compile_in_slow_tests_alone(request: pytest.FixtureRequest):
-    with pytest.MonkeyPatch.context() as patch:
-        if request.node.get_closest_marker("slow") is None:
-            patch.setenv("TORCH_COMPILE_DISABLE", "1")
-        yield
 
 
 @pytest.fixture(autouse=True)

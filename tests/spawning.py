@@ -34,7 +34,7 @@ FORKSERVER.set_forkserver_preload(
             "dminimax.cli.launch.placing",
             "dminimax.problems",
         ),
-        *("hydra._internal.core_plugins.basic_sweeper", "numpy.random"),
+        *("hydra._internal.core_plugins.basic_sweeper", "numpy.random", "torch._dynamo"),
     ]
 )
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from commands import (
     QUADRATIC,
     TOY,
@@ -21,6 +22,7 @@ from wandb_files import read_offline_runs
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.slow
 def test_a_sweep_of_the_examples_gives_eight_folders_and_wandb_runs_and_one_report(tmp_path):
     for name in ("own_problem.py", "own_data.py"):
         shutil.copy(EXAMPLES / name, tmp_path)
@@ -45,6 +47,7 @@ def test_bad_input_is_told_once_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_restarted_and_the_run_ends_as_if_unbroken(tmp_path):
     words, env = (*TOY, "out=run", "resume=auto"), {"MISHAP": "SIGKILL 3 7"}
     result = torchrun(tmp_path, *words, options=["--max-restarts=1"], env=env)

@@ -88,15 +88,15 @@ def test_the_true_cause_is_named(fault):
 
 
 def slow_rank():
-    """Rank 0 has a collective of its own behind it, and keeps the other waiting."""
-    network = dm.Network(dm.graphs.ring())
+    """The hub has a collective of its own behind it, and keeps the others waiting."""
+    network = dm.Network(dm.graphs.star())
     optimizer = dm.Minimax(torch.ones(1, requires_grad=True), None, dm.methods.dgda(), network)
-    for _ in range(2):
+    for step in range(2):
         optimizer.step()
         dist.barrier()
-        time.sleep(2 * (network.rank == 0))
+        time.sleep(4.5 * (network.rank == step == 0))
     return optimizer.metrics()["gradient_calls"]
 
 
 def test_a_rank_that_is_only_slow_is_waited_for():
-    assert spawn(2, slow_rank) == [2, 2]
+    assert spawn(3, slow_rank) == [2, 2, 2]

@@ -170,8 +170,8 @@ CASES = [
     Case("adamw", {"weight_decay": 0}, "cycle", _OVERLAP),
     Case("adamw", {"amsgrad": True}, "cycle", {"wire": "int8", "overlap": True}),
     Case("adamw", {}, "cycle", {"wire": "bfloat16", "local_steps": 2}),
-    Case("sgd", {"momentum": 0.8, "weight_decay": 0.1, "schedule": "extragradient"}, "cycle"),
-    Case("sgd", {"momentum": 0.8}, "cycle", _OVERLAP),
+    Case("sgd", {"momentum": 0.8, "schedule": "extragradient"}, "cycle"),
+    Case("sgd", {"momentum": 0.8, "weight_decay": 0.1}, "cycle", {"gossip_rounds": 2}),
     # Schedules and samples.
     Case("dadast", {"schedule": "alternating"}, "cycle"),
     Case("dadast", {"critic_steps": 2, "one_round": True}, "cycle"),

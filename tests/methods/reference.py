@@ -172,7 +172,9 @@ class AdamW(Adam):
         super().observe(g, advance)
 
     def step(self, player, g):
-        return super().step(player, g) + (player == "x") * self.o.weight_decay * self.z["x"].value
+        return (
+            super().step(player, g) + (player == "x") * self.o.weight_decay * self.z[player].value
+        )
 
     def metric(self):
         """Under overlap, the point to project is that of the step before."""

@@ -54,7 +54,7 @@ def two_node_reference(name, options):
         {"x": np.zeros((2, 1)), "y": np.zeros((2, 1))},
         lambda x, y, _: dict(zip("xy", two_node_gradient(x, y), strict=True)),
         lambda _: W,
-        lambda y: y,
+        lambda y, stepsizes: y,
     )
 
 

@@ -92,8 +92,9 @@ def test_a_step_never_waits_for_the_gpu(wire):
     ("name", "wire"),
     [("dadast", "exact"), ("dadast_adam_gt", "int8"), ("dm_hsgd", "bfloat16"), ("auto", "exact")],
 )
-def test_a_step_reads_no_value_and_mixes_no_devices(name, wire):
+def test_a_step_reads_no_value_and_mixes_no_devices(name, wire, monkeypatch):
     """Meta tensors raise at either, so this much of the above needs no GPU."""
+    monkeypatch.setattr(torch, "from_dlpack", lambda view: view)  # they have no memory to share
     optimizer, closure = set_up(name, wire, "meta")
     for _ in range(2):
         optimizer.step(closure)

@@ -11,6 +11,7 @@ from unittest import mock
 
 import pytest
 import torch
+import torch._dynamo
 from spawning import spawn
 
 import dminimax as dm
@@ -46,6 +47,8 @@ def train(method, nodes, options, device):
 
 def both_ways(index, device="cpu"):
     warnings.filterwarnings("error", "the step could not be compiled")
+    del os.environ["TORCH_COMPILE_DISABLE"]
+    torch._dynamo.config.disable = False
     with mock.patch.object(fusion, "_compile", wraps=fusion._compile) as compiling:
         fused = train(*CASES[index][:3], device)
     with mock.patch.object(fusion, "_compile", lambda function: function):
@@ -63,7 +66,7 @@ def test_fused_passes_equal_the_plain_ones(index):
 @pytest.mark.cuda(1)
 @pytest.mark.parametrize("index", range(len(CASES)))
 def test_the_same_on_a_gpu(index):
-    difference, compiled = both_ways(index, "cuda")
+    ((difference, compiled),) = spawn(1, both_ways, index, "cuda")
     assert difference < 1e-10 and compiled
 
 
@@ -78,6 +81,7 @@ for _ in range(2):
 print(round(x.max().item(), 4))
 """
     bare = {"CXX": str(tmp_path / "absent"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    bare["TORCH_COMPILE_DISABLE"] = "0"
     ended = subprocess.run(
         [sys.executable, "-c", script], env=os.environ | bare, capture_output=True, text=True
     )

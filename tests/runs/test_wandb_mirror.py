@@ -7,8 +7,8 @@ import wandb
 from PIL import Image
 from wandb_files import read_offline_runs
 
+from dminimax.runs import wandb_mirror
 from dminimax.runs.wandb_mirror import WandbMirror
-from dminimax.training import wandb_mirror
 
 SETTINGS = {"mode": "offline", "project": "p", "entity": None, "group": "sweep", "tags": ["a"]}
 CONFIG = {"method": {"_target_": "dminimax.methods.dadast", "lr_x": 0.1}, "seed": 3}

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +13,6 @@ from commands import FIXTURES, QUADRATIC, TOY, assert_same_run, model, rows, tra
 from spawning import spawn
 from torch.nn.functional import cross_entropy, linear
 
-import dminimax as dm
 from dminimax.cli.main import main
 from dminimax.problems import Quadratic
 
@@ -152,10 +152,11 @@ def collectives_of_a_run(folder, *words):
     sys.path.append(str(FIXTURES))
     os.chdir(folder)
     sys.argv = ["dminimax", "train", *TOY, "eval_every=0", *words]
-    dm.Network(dm.graphs.ring()).close()
-    before = dist.group.WORLD._get_sequence_number_for_group()
-    assert main() == 0
-    return dist.group.WORLD._get_sequence_number_for_group() - before
+    names = [name for name in dir(dist) if name.startswith(("all_", "broadcast", "barrier"))]
+    spies = {name: mock.Mock(wraps=getattr(dist, name)) for name in names}
+    with mock.patch.multiple(dist, **spies):
+        assert main() == 0
+    return sum(spy.call_count for spy in spies.values())
 
 
 def test_a_log_row_costs_one_collective_and_a_checkpoint_three(tmp_path):

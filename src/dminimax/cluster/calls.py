@@ -33,7 +33,7 @@ class Position:
     rank: int
     count: int
     runs: list[tuple[int, str]]
-    collectives: int  # all that it has begun on torch's default group, the user's own included
+    is_held: bool  # by a collective of the user's own, which needs every rank
     waits: bool
     ended: bool
 
@@ -61,7 +61,7 @@ def mismatch(ours: Position, theirs: Position, describe: Callable[[int], str]) -
     waiting = f"while {us} waits for it in {ours.call(ours.count)}"
     if theirs.ended:
         return f"{them} has ended {waiting}. If it gave no error, the calls do not match. {_RULE}"
-    if theirs.collectives > ours.collectives:
+    if theirs.is_held:
         return (
             f"the ranks' calls do not match: {them} is in a torch.distributed collective of your "
             f"own, {waiting}. {_RULE}"

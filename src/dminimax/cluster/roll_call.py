@@ -6,6 +6,7 @@ look dead as well. The rendezvous store is a second route: a thread in each proc
 
 import contextlib
 import json
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from dminimax.cluster.calls import Calls, Position, mismatch
 
 EVERYONE = -1
 _STALL_SECONDS = 1.0
+_HELD_SECONDS = 3.0  # a collective that the others have left ends well within this
+_NEEDING_ALL = ("barrier", "all_reduce", "all_gather", "all_gather_into_tensor")
 
 
 def polling_seconds(procs: int) -> float:
@@ -43,6 +46,8 @@ class RollCall:
         self._told: Position | None = None
         self._mismatch: str | None = None
         self._orderly = False
+        self._caller, self._held_since = threading.get_ident(), 0.0
+        self._held_in: object = None
         self._store, self._rank, self._procs = store, rank, procs
         self._answer_seconds = answer_seconds
         self._last_progress = time.monotonic()
@@ -109,7 +114,7 @@ class RollCall:
             self._rank,
             calls.count,
             list(calls.runs),
-            collectives=_collectives_begun(),
+            is_held=self._is_held(),
             waits=self.waiting_for is not None,
             ended=self._closed.is_set(),
         )
@@ -117,6 +122,19 @@ class RollCall:
             self._told = position
             self._store.set(f"position/{self._rank}", json.dumps(asdict(position)))
         return position
+
+    def _is_held(self) -> bool:
+        """torch counts no collectives apart from sends, so the calling thread is looked at."""
+        frame = sys._current_frames().get(self._caller)
+        is_inside = (
+            frame is not None
+            and frame.f_globals is vars(dist.distributed_c10d)
+            and frame.f_code.co_name in _NEEDING_ALL
+            and frame.f_locals.get("group") in (None, dist.group.WORLD)
+        )
+        if not is_inside or frame is not self._held_in:
+            self._held_in, self._held_since = frame if is_inside else None, time.monotonic()
+        return time.monotonic() - self._held_since > _HELD_SECONDS
 
     def _compare_calls(self) -> None:
         """With the process that this one waits for. Among the waiting, some such pair differs."""
@@ -150,10 +168,3 @@ class RollCall:
                         peer, idle_seconds = json.loads(self._store.get(f"answer/{rank}"))
                         answers[rank] = (peer, idle_seconds)
                 time.sleep(0.05)
-
-
-def _collectives_begun() -> int:
-    with contextlib.suppress(RuntimeError):  # not every backend counts
-        if (world := dist.group.WORLD) is not None:
-            return world._get_sequence_number_for_group()  # type: ignore[attr-defined]
-    return 0

@@ -108,6 +108,7 @@ class Rule(Method):
         """The stepsize is that of a coordinate whose state is the mean one."""
         vectors = [name for name, state in self.state().items() if state.per == "coordinate"]
         means = {n: getattr(player, n).mean(1, keepdim=True).double() for n in ("point", *vectors)}
+        player.updates = max(player.updates, 1)  # before the first, a bias correction is 0 / 0
         typical = Player(**vars(player) | means | {"gradient": 0 * means["point"]})
         stepsize = torch.ones_like(means["point"]) * self.node_stepsize(player)
         stepsize = stepsize * self.coordinate_stepsize(typical)

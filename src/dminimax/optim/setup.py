@@ -128,9 +128,7 @@ class Setup:
             facts[f"project_{name}"] = describe_projection(self.projections[name])
             for number, group in enumerate(groups):
                 whose = f"_{name}" if len(groups) == 1 else f" in {name}'s group {number}"
-                options = group_options(group) | {
-                    "project": describe_projection(group.get("project"))
-                }
+                options = group_options(group) | {"set": describe_projection(group.get("project"))}
                 facts |= {key + whose: _comparable(value) for key, value in options.items()}
         self.network.processes.require_agreement(facts)
 
