@@ -26,5 +26,5 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install -e ".[dev,inception,sweeps]"
+	$(VENV)/bin/pip install -e ".[dev,inception,sweeps,transformers,timm,peft,datasets]"
 	touch $@ $(VENV)/.installed

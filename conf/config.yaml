@@ -9,6 +9,7 @@ defaults:
   - problem: robust
   - experiment: null
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: own_lines
 
 nodes: null             # the checkpoint's, the problem's or the graph's; else one a process, or 4
 procs: null             # torchrun's world size, else 1
@@ -21,6 +22,15 @@ device: auto            # cpu, cuda, or auto: the local rank's GPU if there is o
 weighting: equal        # or samples: a node counts by the size of its shard
 batch_nodes: null       # one vmap over a process's nodes; null leaves it to the problem
 loader_workers: 2       # DataLoader processes for data that is streamed
+
+accumulate: 1           # batches behind each gradient
+lr_schedule: constant   # or cosine or linear, down to zero at the last step
+warmup: 0               # steps in which the stepsizes rise linearly
+validation: null        # the share of the training samples to hold out, such as 0.1
+best: null              # a metric, such as auc: keep the best model in best.pt
+patience: null          # stop after this many evaluations with no new best
+ema: null               # a decay, such as 0.99: evaluate and save the moving average
+init_from: null         # a run's folder, or a file of weights
 
 network:                # null is unset; a run's config.yaml has the values that it used
   wire: null            # exact, or bfloat16 or int8

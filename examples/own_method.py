@@ -16,14 +16,14 @@ class AdaBelief(dm.methods.Rule):
 
     def update_coordinates(self, player):
         mean = player.mean.lerp(player.gradient, 1 - self.beta1)
-        surprise = (player.gradient - mean).square()
+        surprise = (player.gradient - mean).square() + 1e-16
         return {"mean": mean, "variance": player.variance.lerp(surprise, 1 - self.beta2)}
 
     def node_stepsize(self, player):
         return (1 - self.beta2**player.updates) ** 0.5 / (1 - self.beta1**player.updates)
 
     def coordinate_stepsize(self, player):
-        return (player.variance + 1e-16).rsqrt()
+        return player.variance.rsqrt()
 
     def direction(self, player):
         return player.mean

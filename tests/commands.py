@@ -4,6 +4,7 @@ The process is forked from a server that has already imported torch and Hydra, s
 a fraction of a second. Only `torchrun` starts from nothing.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -161,6 +162,7 @@ def children_of(launcher):
 
 
 def _run(folder, words, log, env):
+    gc.freeze()
     os.setsid()
     os.chdir(folder)
     os.environ.clear()

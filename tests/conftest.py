@@ -20,3 +20,8 @@ def _choose_device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPat
     elif torch.cuda.is_available():
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for the processes that a test starts
         monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+
+
+@pytest.fixture
+def in_tmp_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

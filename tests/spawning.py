@@ -3,6 +3,7 @@
 They are forked from a server that has imported torch, so only the first spawn waits for that.
 """
 
+import gc
 import importlib.util
 import inspect
 import multiprocessing
@@ -31,7 +32,7 @@ FORKSERVER.set_forkserver_preload(
         *(
             "pytest",
             "dminimax.cli.commands.train",
-            "dminimax.cli.launch.placing",
+            "dminimax.launch.placing",
             "dminimax.problems",
         ),
         *("hydra._internal.core_plugins.basic_sweeper", "numpy.random", "torch._dynamo"),
@@ -90,6 +91,7 @@ def _wait(workers: list[Any], folder: Path) -> None:
 def _work(
     environment: dict[str, str], folder: Path, file: str, name: str, arguments: Any, barrier: bool
 ) -> None:
+    gc.freeze()  # the server's objects, which no collection need visit
     os.environ.clear()
     os.environ.update(environment)
     rank = os.environ["RANK"]

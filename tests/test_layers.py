@@ -12,13 +12,15 @@ import dminimax as dm
 SOURCE = Path(dm.__file__).parent
 LAYERS = [
     {"errors"},
-    {"settings"},
+    {"settings", "files"},
     {"graphs", "sets", "methods", "cluster"},
     {"network"},
     {"optim", "problem"},
     {"problems", "data", "reporting"},
     {"runs"},
     {"training"},
+    {"config"},
+    {"launch"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -53,7 +55,7 @@ def test_imports_point_down():
         ("hydra", {"cli"}),
         ("omegaconf", {"cli"}),
         ("torch.distributed", {"network", "cluster"}),
-        ("dminimax.methods", {"methods", "optim", "training", "cli", "__init__"}),
+        ("dminimax.methods", {"methods", "optim", "training", "config", "__init__"}),
     ],
 )
 def test_who_uses_what(library, users):
@@ -65,7 +67,7 @@ def test_the_public_names_load_nothing_heavy_and_set_no_hook():
     script = f"""
 import sys, dminimax
 assert "torch" not in sys.modules
-from dminimax import *
+from dminimax import DminimaxError, Minimax, Network, Problem, graphs, methods, sets
 Network(graphs.ring(4))
 from torch.nn.modules import module
 assert not any(value for name, value in vars(module).items() if name.startswith("_global_"))
@@ -78,7 +80,7 @@ print(*set({HEAVY.split()}) & set(sys.modules))
 @pytest.mark.parametrize(
     ("module", "names"),
     [
-        (dm, "DminimaxError Minimax Network Problem graphs methods sets"),
+        (dm, "DminimaxError Minimax Network Problem graphs methods sets train"),
         (dm.sets, "Ball Box NonNegative Simplex"),
         (
             dm.methods,

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
 
@@ -20,6 +22,7 @@ def test_own_loop_under_plain_python(capsys):
     assert_classifies(capsys.readouterr().out, nodes=1)
 
 
+@pytest.mark.slow
 def test_own_loop_under_torchrun():
     command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]

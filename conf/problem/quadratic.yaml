@@ -1,5 +1,5 @@
 # @package _global_
-# Unlike nodes, with a known saddle point.
+# Heterogeneous nodes, with a known saddle point.
 problem:
   _target_: dminimax.problems.Quadratic
 steps: 5000

@@ -6,17 +6,19 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dminimax import graphs, methods, sets
     from dminimax.errors import DminimaxError
+    from dminimax.launch.from_python import train
     from dminimax.network import Network
     from dminimax.optim.minimax import Minimax
     from dminimax.problem import Problem
 
-__all__ = ["DminimaxError", "Minimax", "Network", "Problem", "graphs", "methods", "sets"]
+__all__ = ["DminimaxError", "Minimax", "Network", "Problem", "graphs", "methods", "sets", "train"]
 
 _HOMES = {
     "DminimaxError": "errors",
     "Minimax": "optim.minimax",
     "Network": "network",
     "Problem": "problem",
+    "train": "launch.from_python",
 }
 
 

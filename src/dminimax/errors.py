@@ -53,3 +53,20 @@ def first_difference(
         if ours.get(key) != theirs.get(key):
             return key, ours.get(key, "none"), theirs.get(key, "none")
     return None
+
+
+@contextmanager
+def requiring(extra: str) -> Iterator[None]:
+    """Around the import of a library that one of the package's extras brings."""
+    try:
+        yield
+    except ImportError as error:
+        raise DminimaxError(
+            f"this needs {error.name or extra}, which cannot be imported. In a clone of dminimax, "
+            f'install it with: pip install ".[{extra}]"'
+        ) from error
+
+
+def first_line(error: BaseException) -> str:
+    """Of another library's message, which may run to a page."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300].rstrip(".")

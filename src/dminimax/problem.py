@@ -1,11 +1,15 @@
 """The objective that a user writes for one node."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from torch import Tensor, nn
 
 from dminimax.sets import Projection
+
+# Where an item that is a dict has its label and its group.
+LABEL_KEYS, GROUP_KEY = ("label", "labels", "target"), "group"
 
 
 class Problem(nn.Module):
@@ -18,6 +22,9 @@ class Problem(nn.Module):
     - `shape`, `classes`: one input's shape and the number of classes
     - `node`, `nodes`, `seed`: which node this is, of how many, and the run's seed
     - `class_counts`, `group_counts`: training samples per class and per group, over all nodes
+    - `class_shares`, `group_shares`: the same as shares, with nodes weighted as in the objective
+    - `class_names`: in the order of the classes' numbers
+    - `target_scaling`: in regression, the training targets' `mean` and `scale`; otherwise None
     - `bounded`: whether the inputs are images in [0, 1]
     """
 
@@ -37,6 +44,16 @@ class Problem(nn.Module):
     through parameters, buffers and the batch.
     """
 
+    shares_frozen: bool = False
+    """Whether a process's nodes may share one copy of the parameters that are frozen at the start.
+
+    They must then never change or train. The other nodes are copies of the first, so the
+    constructor must not ask for `node`.
+    """
+
+    collate: Callable[..., Any] | None = None
+    """Optional: a method from a list of the Dataset's items to the batch that `loss` gets."""
+
     def loss(self, batch: Any) -> Tensor | tuple[Tensor, Tensor]:
         """f_i on this batch, or (x_loss, y_loss): a loss for each player to minimise.
 
@@ -54,6 +71,8 @@ class Problem(nn.Module):
 
         The pair replaces `evaluate` where a metric is no mean over samples and the samples must
         stay on their nodes. The shapes must not depend on the batches, which may be none.
+
+        With a `total` parameter, as `prepare` has, it is called once with all of a process's nodes.
         """
         return {}
 
@@ -80,5 +99,20 @@ class Problem(nn.Module):
         over whatever other processes hold the rest.
         """
 
+    def after_step(self, step: int) -> None:
+        """Called on every node after each step, without gradients. Steps count from 1."""
+
     def forward(self, batch: Any, **keywords: Any) -> Tensor | tuple[Tensor, Tensor]:
         return self.loss(batch, **keywords)
+
+
+@contextmanager
+def in_eval_mode(module: nn.Module) -> Iterator[None]:
+    """Each submodule has its own mode back afterwards."""
+    modes = [(each, each.training) for each in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training

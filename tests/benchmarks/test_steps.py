@@ -27,6 +27,7 @@ def can_shape_links() -> bool:
     return subprocess.run(probe, shell=True, capture_output=True).returncode == 0
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not can_shape_links(), reason="needs network namespaces and tc")
 def test_each_contender_sends_what_it_should():
     only = "^(" + "|".join(MODELS_SENT).replace("+", r"\+") + ")$"

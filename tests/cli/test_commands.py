@@ -12,10 +12,10 @@ from commands import QUADRATIC, TOY, dminimax, model, rows, train
 from sklearn.datasets import load_digits
 from torch import nn
 
-from dminimax.cli.config.assembly import assemble
-from dminimax.cli.config.composed import CONF, plain
-from dminimax.cli.config.overrides import for_hydra
+from dminimax.cli.composed import CONF, plain
+from dminimax.cli.overrides import for_hydra
 from dminimax.cluster.processes import Processes
+from dminimax.config.assembly import assemble
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHOICES = sorted(
@@ -28,13 +28,14 @@ NEEDS = {
     "data=table": "data.path=0.csv",
     "data=libsvm": "data.path=0.svm",
     "partition=local": "data=table data.path={node}.csv",
+    "partition=by_column": "data=table data.path=0.csv partition.column=label nodes=2",
     "graph=edges": "graph.edges=[[0,1]]",
     "graph=matrix": "graph.weights=[[0.5,0.5],[0.5,0.5]]",
     "graph=sequence": "graph.matrices=[[[0.5,0.5],[0.5,0.5]]]",
     "graph=networkx": "graph.generator=petersen_graph",
     "problem=auc": "data=table data.path=0.csv",
 }
-ON_DISK = {"data=mnist", "data=fashion_mnist", "data=cifar10", "data=folder"}
+ON_DISK = {"data=mnist", "data=fashion_mnist", "data=cifar10", "data=folder", "data=huggingface"}
 
 
 def compose(*words):
@@ -61,7 +62,7 @@ def test_every_yaml_builds(tmp_path, monkeypatch, request, choice):
     assert job.problems[0].x is not None
 
 
-@pytest.mark.parametrize("command", ["", "train", "graph", "report", "export"])
+@pytest.mark.parametrize("command", ["", "train", "graph", "report", "evaluate", "export"])
 def test_help_fits_a_screen(tmp_path, command):
     output = dminimax(tmp_path, *command.split(), "--help").succeeded().output
     assert f"usage: dminimax {command}" in output

@@ -24,6 +24,7 @@ def config(run):
     return yaml.safe_load((run / "config.yaml").read_text())
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_a_folder_and_a_wandb_run_for_each_job_and_one_report(tmp_path):
     axes = ("method=dadast,dtiada", "graph=ring,star", "seed=0,1")
     train(
@@ -73,9 +74,13 @@ def test_a_diverged_or_refused_job_does_not_stop_the_sweep(tmp_path, rate, code,
     assert list(tmp_path.glob("sweep/*/summary.json")) == [tmp_path / "sweep/1/summary.json"]
 
 
-@pytest.mark.parametrize("words", ["dry_run=true", "method.lr_x=-1"])
-def test_a_sweep_that_runs_nothing_leaves_nothing(tmp_path, words):
-    train(tmp_path, "-m", *QUADRATIC, "seed=0,1", words)
+@pytest.mark.parametrize(
+    ("words", "code", "said"),
+    [("dry_run=true", 0, "bytes sent a step"), ("method.lr_x=-1", 1, "lr_x must be at least 0")],
+)
+def test_a_sweep_that_runs_nothing_leaves_nothing(tmp_path, words, code, said):
+    result = train(tmp_path, "-m", *QUADRATIC, "seed=0,1", words)
+    assert (result.code, result.output.count(said)) == (code, 2)
     assert not contents(tmp_path)
 
 
@@ -90,6 +95,7 @@ def test_an_experiment_file_may_hold_a_sweep(tmp_path, words, rates):
     assert [config(job)["method"]["lr_x"] for job in jobs] == rates
 
 
+@pytest.mark.slow
 def test_optuna_gets_the_objective_and_survives_divergence(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     words = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1")
@@ -101,6 +107,7 @@ def test_optuna_gets_the_objective_and_survives_divergence(tmp_path):
     assert found["best_value"] == min(final["grad_x_norm_sq"] for final in finals)
 
 
+@pytest.mark.slow
 def test_submitit_runs_a_job_with_workers_of_its_own(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     words = ("hydra/launcher=submitit_local", "procs=2", "out=sweep")

@@ -56,6 +56,7 @@ def test_a_killed_worker_is_restarted_and_the_run_ends_as_if_unbroken(tmp_path):
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_torchrun(tmp_path):
     with start_torchrun(tmp_path, *QUADRATIC, "steps=100000", "out=run") as agent:
         try:

@@ -42,7 +42,9 @@ def test_a_random_split_is_seeded(load):
     def source():
         return random_split(TensorDataset(torch.arange(40.0), torch.arange(40) % 2), [30, 10])
 
-    first, again, other = (load(source, seed=s).pooled_test.take(range(10))[0] for s in (0, 0, 1))
+    first, again, other = (
+        load(source, seed=s).pooled["test"].take(range(10))[0] for s in (0, 0, 1)
+    )
     assert torch.equal(first, again) and not torch.equal(first, other)
 
 
@@ -50,7 +52,7 @@ def test_a_random_split_is_seeded(load):
 def test_targets_save_a_pass_only_where_they_match_the_items(load, targets, reads_all):
     dataset = Items([(ONE, 0), (ONE, 1)] * 300, targets=targets, classes=["z", "a"])
     shards = load(lambda: (dataset, Items([(ONE, 0)])))
-    assert shards.pooled_train.labels.tolist() == [0, 1] * 300
+    assert shards.pooled["train"].labels.tolist() == [0, 1] * 300
     assert (dataset.reads >= 600) == reads_all and shards.class_names == ["z", "a"]
 
 
@@ -60,9 +62,6 @@ def test_targets_save_a_pass_only_where_they_match_the_items(load, targets, read
         (None, "must return a Dataset"),
         ((torch.ones(4, 2), torch.ones(4)), r"TensorDataset\(inputs, labels\)"),
         (Items([]), "empty Dataset"),
-        (Items([{"x": 1}]), "item 0: an input must be numbers, not dict"),
-        (Items([(ONE, 0), (torch.ones(3), 0)]), r"item 1 has .* shape \(3,\)"),
-        (Items([(ONE, ONE)]), "item 0: a label or group must be one number"),
         (Items([(ONE, 10**9)]), "the limit is 100,000"),
         (TensorDataset(torch.tensor([[1], [torch.nan]])), "item 1: the input holds NaN"),
         ((Items([(ONE, 0)]), Items([ONE])), "but test items have 1"),

@@ -41,7 +41,7 @@ def test_pixels_and_classes_are_the_same_cached_or_streamed(load, root, save, me
     assert (shards.class_names, shards.sizes, shards.bounded) == (["cat", "dog"], [2], True)
     assert shards.train[0].streamed == (memory_mb == 0)
     torch.testing.assert_close(shards.train[0].take([0, 1]), (torch.stack(train), torch.arange(2)))
-    torch.testing.assert_close(shards.test[0].take([0]), (test[None], torch.tensor([1])))
+    torch.testing.assert_close(shards.of("test")[0].take([0]), (test[None], torch.tensor([1])))
 
 
 def test_train_can_be_a_class_and_images_can_have_none(load, root, save):

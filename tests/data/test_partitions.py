@@ -5,6 +5,8 @@ from torch.utils.data import TensorDataset
 
 from dminimax import data
 from dminimax.errors import DminimaxError
+from dminimax.problem import Problem
+from dminimax.training.feed import Feed
 
 
 def numbered(labels):
@@ -14,7 +16,7 @@ def numbered(labels):
 
 
 def numbers(samples):
-    return [int(value) for batch in samples.batches(50) for value in batch[0]]
+    return [int(value) for value in samples.take(range(len(samples)))[0]]
 
 
 @pytest.mark.parametrize(
@@ -32,7 +34,7 @@ def test_shards_are_disjoint_complete_and_never_empty(load, partition):
         assert shards.sizes == [len(own) for own in owned] and min(shards.sizes) > 0
         counts = [np.bincount(labels[own], minlength=labels.max() + 1).tolist() for own in owned]
         assert shards.label_counts == shards.group_counts == counts
-        tested = [number for part in shards.test.values() for number in numbers(part)]
+        tested = [number for part in shards.of("test").values() for number in numbers(part)]
         assert sorted(tested) == list(range(len(pair[1])))
 
 
@@ -55,16 +57,16 @@ def test_a_seeded_stratified_fifth_is_held_out(load):
         return numbered([0] * 100 + [1] * 10 + [2])
 
     shards = load(source)
-    held = numbers(shards.pooled_test)
-    assert np.bincount(shards.pooled_test.labels, minlength=3).tolist() == [20, 2, 0]
-    assert sorted(held + numbers(shards.pooled_train)) == list(range(111))
-    assert held == numbers(load(source, nodes=3).pooled_test)
-    assert held != numbers(load(source, seed=1).pooled_test)
+    held = numbers(shards.pooled["test"])
+    assert np.bincount(shards.pooled["test"].labels, minlength=3).tolist() == [20, 2, 0]
+    assert sorted(held + numbers(shards.pooled["train"])) == list(range(111))
+    assert held == numbers(load(source, nodes=3).pooled["test"])
+    assert held != numbers(load(source, seed=1).pooled["test"])
 
 
 def test_a_limit_keeps_a_fixed_subset_of_every_class_and_stretch(load):
-    samples = load(lambda: (numbered(np.arange(1000) % 10),) * 2).pooled_test
-    batches = samples.batches(64, limit=100)
+    samples = load(lambda: (numbered(np.arange(1000) % 10),) * 2).pooled["test"]
+    batches = Feed(Problem(), torch.device("cpu"), torch.float32).batches([samples], 64, limit=100)
     first, again = (torch.cat([batch[0] for batch in batches]).flatten() for _ in range(2))
     assert torch.equal(first, again)
     assert (first // 10).tolist() == list(range(100))

@@ -41,7 +41,9 @@ def test_a_draw_depends_only_on_seed_node_and_index(load):
     expected = inputs(everyone, range(20), position=2)[-2500:]
 
     def alone(node, seed):
-        sampler = Sampler(replace(shards, train={node: shards.train[2]}), batch_size=500, seed=seed)
+        sampler = Sampler(
+            replace(shards, by_node={node: shards.by_node[2]}), batch_size=500, seed=seed
+        )
         return inputs(sampler, range(15, 20))
 
     assert torch.equal(alone(2, seed=0), expected)

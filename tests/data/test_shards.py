@@ -32,12 +32,12 @@ def test_local_tables_share_class_names_and_standardisation(load, sites):
     shards = load(data.table, data.local(), nodes=3, **options)
     assert shards.class_names == ["cat", "dog", "emu"]
     assert shards.label_counts == [[0, 3, 0], [3000, 0, 0], [0, 0, 9]]
-    assert shards.pooled_train is None and shards.pooled_test is None
+    assert shards.pooled is None
     pooled = np.concatenate(values)
     for node, own in enumerate(values):
         expected = (own - pooled.mean(0)) / pooled.std(0)
         np.testing.assert_allclose(everything(shards.train[node])[0], expected, atol=1e-4)
-    assert [everything(part)[1].tolist() for part in shards.test.values()] == [[0], [2], []]
+    assert [everything(part)[1].tolist() for part in shards.of("test").values()] == [[0], [2], []]
 
 
 def test_a_local_node_reads_only_its_files_and_sends_no_sample(load, load_apart, sites):
@@ -95,7 +95,7 @@ def test_one_process_failing_fails_all(load_apart, odd_one, message):
     ("content", "message"),
     [
         ("a,b,c,label\n1,2,3,dog\n", r"0\.csv has 2 and .*2\.csv has 3; only .* column 'c'"),
-        ("a,b,label\n1,x,dog\n", r"2\.csv, line 2, column 'b'"),
+        ("a,b,label\n1,x,dog\n", r"'b' holds numbers in one of .* and .*2\.csv"),
     ],
 )
 def test_one_nodes_bad_file_is_named_on_all(load_apart, sites, write, content, message):

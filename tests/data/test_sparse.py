@@ -19,7 +19,7 @@ CLEAN = b"+1 1:0.5 3:2\n-1 2:-1\n"
 )
 def test_libsvm_values_are_kept(load, write, name, content):
     shards = load(data.libsvm, path=write(name, content))
-    inputs, labels = shards.pooled_train.take([0, 1])
+    inputs, labels = shards.pooled["train"].take([0, 1])
     assert (inputs.tolist(), labels.tolist()) == ([[0.5, 0, 2], [0, -1, 0]], [1, 0])
     assert shards.class_names == ["-1", "1"]
 
@@ -28,7 +28,7 @@ def test_files_that_omit_the_first_or_last_feature_line_up(load, write):
     write("0", "1 0:5\n")
     path = write("1", "2 2:7\n")[:-1] + "{node}"
     shards = load(data.libsvm, data.local(), nodes=2, path=path, test_path=write("t", "1 3:9\n"))
-    parts = shards.train[0], shards.train[1], shards.test[0]
+    parts = shards.train[0], shards.train[1], shards.of("test")[0]
     rows = [part.take([0])[0][0].tolist() for part in parts]
     assert rows == [[5, 0, 0, 0], [0, 0, 7, 0], [0, 0, 0, 9]]
 

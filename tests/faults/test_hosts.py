@@ -42,6 +42,7 @@ def hosted_nodes(out):
     return sorted(path.name.split(".")[0] for path in files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [2, pytest.param(4, marks=slow)])
 def test_hosts_train_to_the_one_host_result(tmp_path, size):
     with Cluster(size, tmp_path) as cluster:

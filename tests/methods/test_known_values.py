@@ -71,6 +71,7 @@ def counterexample(method):
     return ScalarGame(method, lambda x, y: (c * y - x, c * x - y), (1, -(1 + a) / (a + a / b)), 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "after_ten", "end"),
     [
@@ -85,12 +86,12 @@ def counterexample(method):
     ],
 )
 def test_dadast_solves_two_nodes_where_dtiada_stalls(name, options, after_ten, end):
-    """The dense reference, which is several times cheaper, takes over for the 20,000 steps."""
     game = two_node(getattr(dm.methods, name)(0.1, 0.1, **options))
-    run = two_node_reference(name, options)
     assert game.run(10) == pytest.approx(after_ten, abs=1e-11)
-    assert game.run(490) == pytest.approx(advance(run, 500), abs=1e-11)
-    x, y = advance(run, 19_500)
+    assert game.run(490) == pytest.approx(
+        advance(two_node_reference(name, options), 500), abs=1e-11
+    )
+    x, y = game.run(19_500)
     assert (x, y) == pytest.approx(end, abs=1e-10)
     residual = two_node_gradient(x, y)[0].mean() ** 2
     assert residual == pytest.approx(7.2e-2 if name == "dtiada" else 0, rel=0.01, abs=1e-24)

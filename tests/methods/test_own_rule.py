@@ -23,7 +23,7 @@ def test_it_follows_its_equations():
         x.grad = g = torch.arange(1.0, 13).view(4, 3) * z
         optimizer.step()
         m = 0.5 * m + 0.5 * g
-        v = W @ (0.999 * v + 0.001 * (g - m) ** 2)
+        v = W @ (0.999 * v + 0.001 * ((g - m) ** 2 + 1e-16))
         z = W @ (z - 0.1 * m / (1 - 0.5**t) / (v / (1 - 0.999**t)).sqrt())
     torch.testing.assert_close(x.detach(), z)
 

@@ -1,5 +1,3 @@
-import copy
-
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
@@ -62,14 +60,17 @@ def test_pgd_finds_a_linear_models_exact_robust_accuracy():
 
 
 def test_the_attack_keeps_its_bounds_and_leaves_the_model_alone():
-    model, (inputs, labels) = Robust(**IMAGES, norm="batch").x, images()
-    before = copy.deepcopy(model.state_dict())
-    attacked = Attack(0.1, 3, bounded=True)(model, inputs, labels)
+    problem, (inputs, labels), seen = Robust(**IMAGES, norm="batch"), images(), []
+    model = problem.x
+    model[4].eval()
+    model.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0]))
+    problem.predict_attacked(Attack(0.1, 3, bounded=True), inputs, labels)
+    attacked = seen[-1]
     assert (attacked - inputs).abs().max().item() == pytest.approx(0.1, abs=1e-6)
     assert (attacked.min(), attacked.max()) == (0, 1)
-    assert model.training
+    assert model.training and not model[4].training
     assert all(parameter.grad is None for parameter in model.parameters())
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert model[1].num_batches_tracked == 1  # for the attacked inputs alone
 
 
 def test_adversarial_raises_the_loss_unless_its_radius_is_zero():

@@ -2,6 +2,7 @@
 
 import argparse
 import base64
+import csv
 import sys
 from html.parser import HTMLParser
 
@@ -71,8 +72,8 @@ def test_the_users_text_stays_text_and_nothing_is_imported(write_run, tmp_path, 
     page = Page(tmp_path / "out" / "index.html")
     assert f"note={MARKUP}" in page.text and "${oc.env:HOME}" in page.text
     assert "script" not in {tag["tag"] for tag in page.tags} and "their_code" not in sys.modules
-    names = sorted(path.name for path in (tmp_path / "out").iterdir())
-    assert names == ["a-b-2.png", "a-b.png", "index.html", "script-x-script.png"]
+    names = sorted(path.name for path in (tmp_path / "out").glob("*.png"))
+    assert names == ["a-b-2.png", "a-b.png", "script-x-script.png"]
 
 
 def test_a_run_that_logged_nothing_is_listed_and_links_are_not_written_through(write_run, tmp_path):
@@ -114,3 +115,18 @@ def test_samples_must_be_a_png(write_run):
     Image.new("RGB", (4, 4)).save(folder / "samples" / "step-00000001.png", "GIF")
     with pytest.raises(DminimaxError, match="cannot be read as a PNG"):
         run_report(folder)
+
+
+def test_figures_and_the_final_table_are_written_for_a_paper(write_run):
+    for seed, loss in enumerate((1.0, 3.0)):
+        rows = [{"step": 1, "loss": 4.0}, {"step": 2, "loss": loss, "=cost_%": 7}]
+        folder = write_run(rows=rows, seed=seed)
+    run_report(folder.parent)
+    out = folder.parent / "report"
+    assert (out / "loss.pdf").read_bytes().startswith(b"%PDF")
+    assert "<svg" in (out / "loss.svg").read_text(encoding="utf-8")
+    (row,) = csv.DictReader((out / "final.csv").read_text(encoding="utf-8").splitlines())
+    assert (row["loss_mean"], float(row["loss_std"])) == ("2.0", pytest.approx(2**0.5))
+    assert row["'=cost_%_mean"] == "7.0"
+    latex = (out / "final.tex").read_text(encoding="utf-8")
+    assert r"runs & loss & =cost\_\% \\" in latex and r"& 2 & 2 $\pm$ 1.4 & 7 \\" in latex

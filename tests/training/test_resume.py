@@ -18,7 +18,7 @@ from commands import (
     train,
 )
 
-from dminimax.cli.config.composed import CONF
+from dminimax.config.keys import CONF
 from dminimax.runs.checkpoints import _checksum
 
 METHODS = sorted(path.stem for path in (CONF / "method").glob("*.yaml"))
@@ -56,6 +56,7 @@ def every_method(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_resumes_to_the_unbroken_run(every_method, method):
     job = str(METHODS.index(method))
@@ -120,6 +121,22 @@ def test_a_run_folder_cannot_name_any_function(run):
     (run / "config.yaml").write_text(yaml.safe_dump(config))
     assert "names os.system" in train(run.parent, "out=run", "resume=auto").error()
     assert not (run.parent / "sprung").exists()
+
+
+def test_a_resume_over_a_cut_log_says_so(run):
+    log = run / "metrics.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))
+    assert "has lost 6 of its rows" in train(run.parent, *RESUME, "steps=9").succeeded().output
+
+
+def test_a_folder_with_no_checkpoint_is_never_started_afresh_without_a_word(run):
+    shutil.rmtree(run / "checkpoints")
+    (run / "summary.json").unlink()
+    before = contents(run)
+    assert "would overwrite its model.pt" in train(run.parent, *RESUME).error()
+    assert contents(run) == before
+    (run / "model.pt").unlink()
+    assert "rows up to step 8 are replaced" in train(run.parent, *RESUME).succeeded().output
 
 
 def test_only_the_newest_checkpoints_are_kept(tmp_path):

@@ -144,7 +144,16 @@ def test_divergence_stops_all_ranks_and_keeps_the_last_good_checkpoint(tmp_path)
 
 
 def test_the_warning_about_gradients_comes_from_one_rank(tmp_path):
-    words = (*QUADRATIC, "method=dgda", "method.lr_x=1e200", "steps=100", "procs=2")
+    words = (*QUADRATIC, "method=dgda", "method.lr_x=1e200", "steps=50", "log_every=50", "procs=2")
     result = train(tmp_path, *words)
     assert "diverged at step" in result.error()
-    assert result.output.count("warning") <= 1
+    assert result.output.count("warning: a gradient was not finite") == 1
+
+
+def test_a_loss_that_blows_up_without_overflowing_is_divergence(tmp_path):
+    words = ("problem=bilinear", "method=dgda", "method.lr_x=0.5", "method.lr_y=0.5", "steps=1500")
+    result = train(tmp_path, *words, "procs=2", "out=run")
+    assert "the size of the loss has grown" in result.error()
+    assert result.output.count("on a bilinear game it is expected to circle or diverge") == 1
+    assert result.code == 3
+    assert 1e4 < max(abs(row.get("loss", 0)) for row in rows(tmp_path / "run")) < 1e10

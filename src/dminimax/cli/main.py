@@ -5,14 +5,15 @@ import importlib
 import sys
 from importlib.metadata import version
 
-from dminimax.cli import exits
-from dminimax.cli.environment import prepare_process
+from dminimax.launch import exits
+from dminimax.launch.environment import prepare_process
 
 _COMMANDS = {
     "train": "train a problem on a network of nodes, or sweep with -m",
     "graph": "print a graph's degrees and spectral gap, or draw it",
-    "report": "turn runs or a sweep into one HTML page and PNGs",
-    "export": "write a run's averaged model as a plain state dict",
+    "report": "turn runs or a sweep into one HTML page, figures and tables",
+    "evaluate": "measure a run's model on its own data, or on other data",
+    "export": "write a run's averaged model for use without dminimax",
 }
 
 

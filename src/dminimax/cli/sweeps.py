@@ -9,11 +9,11 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from dminimax.cli import exits
-from dminimax.cli.commands import report
-from dminimax.cli.config.composed import readable_errors, report_options, resume_mode
-from dminimax.cli.config.overrides import open_key
+from dminimax.cli.composed import readable_errors
+from dminimax.cli.overrides import open_key
+from dminimax.config.keys import report_options, resume_mode
 from dminimax.errors import DminimaxError
+from dminimax.launch import exits
 
 _logger = logging.getLogger(__name__)
 
@@ -52,7 +52,9 @@ class Sweep(Callback):
         _wait_for_all_ranks()
         self._remove_if_unused()
         if self._report is not None and exits.is_first_rank() and self._has_runs():
-            report.run_after_training(self._folder, self._report)
+            from dminimax.reporting.page import report
+
+            report([self._folder], **self._report)
 
     def _has_runs(self) -> bool:
         return any(self._folder.glob("*/run.json"))

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable
+from typing import Any
 
 from dminimax.cluster.processes import Processes
 from dminimax.cluster.stopping import StopAgreement
@@ -27,9 +29,13 @@ class StopRequests:
         self._processes = processes
         self._agreement = StopAgreement(processes, give_up)
         self._received: list[int] = []
+        self._earlier: dict[signal.Signals, Any] = {}
         self.may_begin = self._agreement.may_begin
 
     def __enter__(self) -> "StopRequests":
+        if threading.current_thread() is not threading.main_thread():  # it can set no handler
+            self._agreement.listen(frozenset())
+            return self
         self._earlier_descriptor = signal.set_wakeup_fd(self._agreement.wakeup_descriptor)
         self._earlier = {number: signal.signal(number, self._note) for number in STOP_SIGNALS}
         self._agreement.listen(STOP_SIGNALS)
@@ -38,7 +44,8 @@ class StopRequests:
     def __exit__(self, *_: object) -> None:
         for number, handler in self._earlier.items():
             signal.signal(number, handler)
-        signal.set_wakeup_fd(self._earlier_descriptor)
+        if self._earlier:
+            signal.set_wakeup_fd(self._earlier_descriptor)
         self._agreement.close()
 
     def raise_if_asked(self, saved_step: int) -> None:

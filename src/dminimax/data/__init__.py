@@ -2,17 +2,20 @@
 
 from dminimax.data.builtin import cifar10, digits, fashion_mnist, mnist
 from dminimax.data.folders import folder
-from dminimax.data.partitions import by_label, dirichlet, iid, local
+from dminimax.data.hugging_face import huggingface
+from dminimax.data.partitions import by_column, by_label, dirichlet, iid, local
 from dminimax.data.sparse import libsvm
 from dminimax.data.tables import table
 
 __all__ = [
+    "by_column",
     "by_label",
     "cifar10",
     "digits",
     "dirichlet",
     "fashion_mnist",
     "folder",
+    "huggingface",
     "iid",
     "libsvm",
     "local",

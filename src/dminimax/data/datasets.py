@@ -1,13 +1,15 @@
 """A user's torch Dataset, or a (train, test) pair of them, as a corpus."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import IterableDataset, TensorDataset
 
-from dminimax.data.corpus import UNLABELLED, Corpus, check_class_count, encode
+from dminimax.data.corpus import UNLABELLED, Corpus, Task
+from dminimax.data.items import Items, ItemSamples, scan
+from dminimax.data.names import are_measurements, check_class_count, encode
 from dminimax.data.samples import Inputs, Samples, spread
 from dminimax.errors import DminimaxError
 
@@ -19,43 +21,88 @@ class _Part:
     inputs: Inputs
     annotations: list[list[Any]]
     """Nothing, the labels, or the labels and the groups."""
-    bounded: bool
+    bounded: bool = False
+    sites: list[Any] = field(default_factory=list)
 
 
-def from_datasets(loaded: Any, origin: str) -> Corpus:
+class _Irregular(DminimaxError):
+    """The items are not arrays of one shape, with at most a label and a group."""
+
+
+def from_datasets(
+    loaded: Any, origin: str, task: Task | None = None, site: str | None = None
+) -> Corpus:
+    """Without a `task`, labels are classes unless they take many fractional values."""
     is_pair = isinstance(loaded, tuple | list) and len(loaded) == 2
     datasets = [each for each in loaded if each is not None] if is_pair else [loaded]
-    parts = [_read(dataset, origin) for dataset in datasets]
-    train, last = parts[0], parts[-1]
-    if (train.inputs.shape[1:], len(train.annotations)) != (
-        last.inputs.shape[1:],
-        len(last.annotations),
-    ):
-        raise DminimaxError(
-            f"{origin}: training items have {1 + len(train.annotations)} fields and inputs of "
-            f"shape {train.inputs.shape[1:]}, but test items have {1 + len(last.annotations)} "
-            f"and {last.inputs.shape[1:]}"
-        )
-    class_names, labels = [UNLABELLED], [np.zeros(part.inputs.shape[0]) for part in parts]
-    group_names = None
-    if train.annotations:
-        class_names, labels = _number([part.annotations[0] for part in parts], origin)
-        class_names = _own_names(datasets[0], train.annotations[0], class_names)
-    groups: list[Any] = [None] * len(parts)
+    parts = _read_all(datasets, origin, site)
+    train, names, columns = parts[0], dict[str, Any](), dict[str, list[Any]]()
+    labels = [part.annotations[0] for part in parts] if train.annotations else []
+    if task == "regression" or (task is None and labels and _are_targets(labels[0])):
+        columns["targets"], labels = _targets(labels, datasets[0], train.inputs, origin), []
+    class_names, columns["labels"] = [UNLABELLED], [np.zeros(len(each)) for each in datasets]
+    if labels:
+        class_names, columns["labels"] = _number(labels, origin)
+        class_names = _own_names(datasets[0], labels[0], class_names)
     if len(train.annotations) == 2:
-        group_names, groups = _number([part.annotations[1] for part in parts], origin)
-    samples = [Samples(part.inputs, labels[i], groups[i]) for i, part in enumerate(parts)]
+        names["group_names"], columns["groups"] = _number([p.annotations[1] for p in parts], origin)
+    if site is not None:
+        names["site_names"], (sites,) = encode(origin, train.sites or train.annotations[1])
+        columns["sites"] = [sites, None]
+    kind = ItemSamples if isinstance(train.inputs, Items) else Samples
+    samples = [
+        kind(part.inputs, dataset=datasets[i], **{name: each[i] for name, each in columns.items()})
+        for i, part in enumerate(parts)
+    ]
     return Corpus(
         origin=origin,
         train=samples[0],
         test=samples[1] if len(samples) == 2 else None,
         class_names=class_names,
-        group_names=group_names,
         bounded=all(part.bounded for part in parts),
+        **names,
     )
 
 
-class _Items:
+def _read_all(datasets: list[Any], origin: str, site: str | None) -> list[_Part]:
+    for dataset in datasets:
+        _check_indexable(dataset, origin)
+    try:
+        parts = [_read(dataset, origin) for dataset in datasets]
+        if parts[0].inputs.shape[1:] != parts[-1].inputs.shape[1:]:
+            raise _Irregular
+    except _Irregular:
+        scans = [scan(each, origin, None if i else site) for i, each in enumerate(datasets)]
+        parts = [_Part(items, annotations, sites=sites) for items, annotations, sites in scans]
+    train, test = (len(part.annotations) for part in (parts[0], parts[-1]))
+    if train != test:
+        raise DminimaxError(
+            f"{origin}: training items have {1 + train} fields, but test items have {1 + test}"
+        )
+    if site is not None and not parts[0].sites and (site, train) != ("group", 2):
+        raise DminimaxError(
+            f"partition.column cannot be {site!r}: the items of {origin} must be dicts with that "
+            "key, or (input, label, group) for the column called group"
+        )
+    return parts
+
+
+def _are_targets(labels: list[Any]) -> bool:
+    return are_measurements(str(label) for label in set(labels) if isinstance(label, float))
+
+
+def _targets(labels: list[list[Any]], dataset: Any, inputs: Inputs, origin: str) -> list[Any]:
+    """Each in the shape that the items give it, or a loss would broadcast."""
+    if not labels or any(isinstance(label, str) for part in labels for label in part):
+        raise DminimaxError(f"{origin}: for regression, each item needs one number as its label")
+    shape = np.shape(dataset[0][inputs.fields[0] if isinstance(inputs, Items) else 1])
+    targets = [np.array(part, dtype=np.float64).reshape(-1, *shape) for part in labels]
+    if not all(np.isfinite(part).all() for part in targets):
+        raise DminimaxError(f"{origin}: a target is NaN or infinite")
+    return targets
+
+
+class _Arrays:
     """Inputs read from the Dataset at every draw, so that its augmentation stays alive."""
 
     def __init__(self, dataset: Any, origin: str) -> None:
@@ -72,21 +119,14 @@ class _Items:
         fields = _fields(self._dataset[row])
         values = _as_input(fields[0], place)
         if (values.shape, len(fields)) != (self.shape[1:], self.fields):
-            raise DminimaxError(
-                f"{place} has {len(fields)} fields and an input of shape {values.shape}, "
-                f"but item 0 has {self.fields} and {self.shape[1:]}"
-            )
-        return values, [_as_label(value, place) for value in fields[1:]]
+            raise _Irregular
+        return values, [_as_label(value) for value in fields[1:]]
 
 
 def _read(dataset: Any, origin: str) -> _Part:
-    _check_indexable(dataset, origin)
-    items = _Items(dataset, origin)
+    items = _Arrays(dataset, origin)
     if items.fields > 3:
-        raise DminimaxError(
-            f"{origin}: an item has {items.fields} fields, but must be an input, "
-            "(input, label) or (input, label, group)"
-        )
+        raise _Irregular
     if type(dataset) is TensorDataset:
         items.item(0)  # checks the kind of its labels
         inputs = _as_input(dataset.tensors[0], origin, batched=True)
@@ -102,7 +142,7 @@ def _read(dataset: Any, origin: str) -> _Part:
     return _scan(items, np.arange(len(dataset)))
 
 
-def _scan(items: _Items, rows: np.ndarray) -> _Part:
+def _scan(items: _Arrays, rows: np.ndarray) -> _Part:
     bounded, annotations = True, []
     for row in rows.tolist():
         values, annotation = items.item(row)
@@ -113,6 +153,10 @@ def _scan(items: _Items, rows: np.ndarray) -> _Part:
 
 def _check_indexable(dataset: Any, origin: str) -> None:
     indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    if hasattr(dataset, "to_csv") and hasattr(dataset, "iloc"):
+        raise DminimaxError(
+            f"{origin} is a DataFrame, not a Dataset; save it with to_csv, and read it as a table"
+        )
     if not indexable or isinstance(
         dataset, IterableDataset | str | dict | torch.Tensor | np.ndarray
     ):
@@ -129,27 +173,36 @@ def _fields(item: Any) -> tuple[Any, ...]:
 
 
 def _as_input(value: Any, place: str, *, batched: bool = False) -> np.ndarray:
+    """Integers stay so for now, in case the problem looks them up in an embedding."""
     if isinstance(value, torch.Tensor):
         value = (value.float() if value.is_floating_point() else value).numpy(force=True)
     elif hasattr(value, "getbands"):  # a PIL image
         value = np.atleast_3d(np.asarray(value)).transpose(2, 0, 1)
-    values = np.asarray(value)
-    if values.dtype.kind not in "biuf":
-        raise DminimaxError(f"{place}: an input must be numbers, not {type(value).__name__}")
+    values = _as_array(value, "biuf")
     if values.dtype == np.uint8 and values.ndim - batched == 3:
         return np.divide(values, 255, dtype=np.float32)
-    values = values.astype(np.float32, copy=False)
+    values = values.astype(np.int64 if values.dtype.kind in "iu" else np.float32, copy=False)
     if not np.isfinite(values).all():
         item = f", item {np.argwhere(~np.isfinite(values))[0, 0]}" if batched else ""
         raise DminimaxError(f"{place}{item}: the input holds NaN or infinity")
     return values
 
 
-def _as_label(value: Any, place: str) -> Any:
-    label = value.numpy(force=True) if isinstance(value, torch.Tensor) else np.asarray(value)
-    if label.size != 1 or label.dtype.kind not in "biufU":
-        raise DminimaxError(f"{place}: a label or group must be one number or name, not {value!r}")
+def _as_label(value: Any) -> Any:
+    value = value.numpy(force=True) if isinstance(value, torch.Tensor) else value
+    if (label := _as_array(value, "biufU")).size != 1:
+        raise _Irregular
     return label.item()
+
+
+def _as_array(value: Any, kinds: str) -> np.ndarray:
+    try:
+        values = np.asarray(value)
+    except (ValueError, TypeError):  # ragged
+        raise _Irregular from None
+    if values.dtype.kind not in kinds:
+        raise _Irregular
+    return values
 
 
 def _is_image(values: np.ndarray) -> bool:

@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dminimax.data.corpus import UNLABELLED, Corpus, existing_path, in_order, positions
+from dminimax.data.corpus import UNLABELLED, Corpus, existing_path
 from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
+from dminimax.data.names import in_order, positions
 from dminimax.data.pixel_cache import cached_pixels
 from dminimax.data.samples import Inputs, Samples
 from dminimax.errors import DminimaxError

@@ -1,17 +1,21 @@
 """Calling a source, so that a failure on one process is one message on all of them."""
 
+import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
-from dminimax.data.corpus import Corpus
+from dminimax.data.corpus import Corpus, Task
 from dminimax.data.datasets import from_datasets
+from dminimax.data.encoding import Kinds
 from dminimax.data.samples import borrowed_generators
 from dminimax.errors import DminimaxError, options_of
+from dminimax.settings.options import check
 
 Gather = Callable[[Any], list[Any]]
+TRAINERS_OWN = ("_site", "_features")
 
 
 @dataclass
@@ -36,15 +40,42 @@ def together(gather: Gather) -> Iterator[Round]:
 
 
 def load(
-    source: Callable[..., Any], options: Mapping[str, Any], seed: int, node: int | None = None
+    source: Callable[..., Any],
+    options: Mapping[str, Any],
+    seed: int,
+    node: int | None = None,
+    site: str | None = None,
+    features: Kinds | None = None,
 ) -> Corpus:
+    """`task` is an option of every source.
+
+    Args:
+        site: the column that the partition follows.
+        features: the columns to read from a table, where a finished run has settled them.
+    """
+    parameters, own = inspect.signature(source).parameters, dict(options)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    task = own.get("task") if own.get("task") in get_args(Task) else None
     # Seeded, so that a user's random_split or generated data is the same on every process.
     with options_of("data"), borrowed_generators(seed, "load", str(node)):
-        loaded = source(**options)
-        if isinstance(loaded, Corpus):
-            return loaded
-        name = f"{source.__module__}.{getattr(source, '__name__', type(source).__name__)}"
-        return from_datasets(loaded, name if node is None else f"{name} on node {node}")
+        if "task" in own and "task" not in parameters and not takes_any:
+            check("task", own.pop("task"), Task)
+        corpus = source(
+            **own,
+            **{
+                k: v for k, v in zip(TRAINERS_OWN, (site, features), strict=True) if k in parameters
+            },
+        )
+        if not isinstance(corpus, Corpus):
+            name = getattr(source, "__name__", type(source).__name__)
+            name = f"{source.__module__}.{name}" if name.isidentifier() else name
+            origin = name if node is None else f"{name} on node {node}"
+            corpus = from_datasets(corpus, origin, task, site)
+    if task == "regression" and corpus.train.targets is None:
+        raise DminimaxError(f"data.task cannot be regression: {corpus.origin} has only classes")
+    if site is not None and corpus.site_names is None:
+        raise DminimaxError(f"partition=by_column needs columns, and {corpus.origin} has none")
+    return corpus
 
 
 def _explain(error: Exception) -> str:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
@@ -21,6 +22,22 @@ Split = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 
 class Local:
     """Nothing to split: each node loads its own files."""
+
+
+@dataclass(frozen=True)
+class ByColumn:
+    """A split of the column's values, where the others get the labels."""
+
+    column: str
+
+    def __call__(self, sites: np.ndarray, nodes: int, rng: np.random.Generator) -> np.ndarray:
+        present, owners = np.unique(sites, return_inverse=True)
+        if len(present) < nodes:
+            raise OptionError(
+                f"column {self.column} has {len(present)} values, which is too few for {nodes} "
+                f"nodes; set nodes={len(present)}"
+            )
+        return owners % nodes
 
 
 Partition = Split | Local
@@ -43,9 +60,18 @@ def by_label(*, classes_per_node: Count | None = None) -> Partition:
     return partial(_deal_by_label, per_node=classes_per_node)
 
 
+def by_column(*, column: str) -> Partition:
+    """A node for each value of a column, such as the site. Fewer nodes take the values in turn."""
+    return ByColumn(str(column))
+
+
 def local() -> Partition:
     """Each node reads only its own files, named by `{node}` in a path."""
     return Local()
+
+
+def follows_labels(split: Split) -> bool:
+    return isinstance(split, partial)
 
 
 def assign(
@@ -64,11 +90,13 @@ def assign(
     return np.split(owners.argsort(kind="stable"), sizes.cumsum()[:-1])
 
 
-def hold_out(labels: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Training and test indices, with a fifth of every class in the test set."""
+def hold_out(
+    labels: np.ndarray, rng: np.random.Generator, share: float = 0.2
+) -> tuple[np.ndarray, np.ndarray]:
+    """The indices that are kept, and those that are held out: this share of every class."""
     held = np.zeros(len(labels), dtype=bool)
     for members in _shuffled_classes(labels, rng):
-        held[members[: round(len(members) / 5)]] = True
+        held[members[: min(round(len(members) * share), len(members) - 1)]] = True
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

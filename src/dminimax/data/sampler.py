@@ -7,14 +7,14 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 from pydantic import Field
 from torch.utils.data import DataLoader, Dataset
 
-from dminimax.data.samples import Batch, Samples
+from dminimax.data.samples import Samples
 from dminimax.data.shards import Shards
 from dminimax.errors import DminimaxError
 from dminimax.settings.options import (
@@ -25,21 +25,29 @@ from dminimax.settings.options import (
 from dminimax.settings.randomness import derive_seed
 
 Workers = Annotated[Natural, Field(le=256)]
+Batch = Any
 _SHORTEST_BLOCK = 4096  # a small shard shuffles many epochs at once, so that draws stay cheap
 
 
 class Sampler:
     """Draws a batch for each hosted node. Every epoch of a shard has a new order.
 
-    Where the data is streamed, `workers` DataLoader processes read ahead.
+    Where the data is streamed, `workers` DataLoader processes read ahead. With `as_items`, a
+    batch is a list of samples, for a problem's own `collate`.
     """
 
     @checked
     def __init__(
-        self, shards: Shards, *, batch_size: Count, seed: int, workers: Workers = 0
+        self,
+        shards: Shards,
+        *,
+        batch_size: Count,
+        seed: int,
+        workers: Workers = 0,
+        as_items: bool = False,
     ) -> None:
         self._draws = _Draws(
-            [_Epochs(samples, batch_size, seed, node) for node, samples in shards.train.items()]
+            [_Epochs(part, batch_size, seed, node, as_items) for node, part in shards.train.items()]
         )
         self._workers = workers if any(part.streamed for part in shards.train.values()) else 0
         self._ahead: Iterator[list[Batch] | DminimaxError] | None = None
@@ -76,8 +84,10 @@ class Sampler:
 class _Epochs:
     """One node's endless sequence of shuffled epochs, cut into batches."""
 
-    @checked
-    def __init__(self, samples: Samples, batch_size: int, seed: int, node: int) -> None:
+    def __init__(
+        self, samples: Samples, batch_size: int, seed: int, node: int, as_items: bool
+    ) -> None:
+        self._read = samples.items if as_items else samples.take
         self._samples = samples
         self._batch_size = batch_size
         self._key = (seed, "batches", node)
@@ -91,7 +101,7 @@ class _Epochs:
         while missing := self._batch_size - len(indices):
             block += 1
             indices = np.concatenate([indices, self._order(block)[:missing]])
-        return self._samples.take(indices, key=(*self._key, index))
+        return self._read(indices, key=(*self._key, index))
 
     def _order(self, block: int) -> np.ndarray:
         if self._latest[0] != block:
@@ -102,7 +112,6 @@ class _Epochs:
 
 
 class _Draws(Dataset):
-    @checked
     def __init__(self, nodes: list[_Epochs]) -> None:
         self._nodes = nodes
 

@@ -1,23 +1,20 @@
 """Labelled samples, and subsets of them that share the inputs' storage."""
 
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from typing_extensions import Self
 
-from dminimax.settings.options import (
-    Count,
-    checked,
-)
 from dminimax.settings.randomness import seed_globals
 
-Batch = tuple[torch.Tensor, ...]
-"""(inputs, labels), or (inputs, labels, groups) when the data has a group column."""
+Key = tuple[int | str, ...]
+_ANNOTATIONS = ("labels", "groups", "targets", "sites", "rows")
 
 
 class Inputs(Protocol):
@@ -26,65 +23,85 @@ class Inputs(Protocol):
     @property
     def shape(self) -> tuple[int, ...]: ...
 
-    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray: ...
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray | dict[str, np.ndarray]: ...
 
 
+@dataclass(eq=False)
 class Samples:
-    """Sample i has the input `inputs[rows[i]]`, the class `labels[i]` and the group `groups[i]`."""
+    """Sample i has the input `inputs[rows[i]]`, the class `labels[i]` and the group `groups[i]`.
 
-    def __init__(
-        self,
-        inputs: Inputs,
-        labels: ArrayLike,
-        groups: ArrayLike | None = None,
-        rows: np.ndarray | None = None,
-    ) -> None:
-        self.inputs = inputs
-        self.labels = np.asarray(labels, dtype=np.int64)
-        self.groups = None if groups is None else np.asarray(groups, dtype=np.int64)
-        self.rows = np.arange(len(self.labels)) if rows is None else rows
-        self.shape = tuple(inputs.shape[1:])
-        self.streamed = not isinstance(inputs, np.ndarray)
+    In regression all are of one class, and `targets[i]` takes its place in a batch.
+    """
+
+    inputs: Inputs
+    labels: Any
+    groups: Any = None
+    rows: Any = None
+    targets: Any = None
+    sites: Any = None
+    """The values of the column that the partition follows."""
+    dataset: Any = field(default=None, repr=False)
+    """The user's own, whose items go to a problem's `collate` as they are."""
+
+    def __post_init__(self) -> None:
+        self.labels = np.asarray(self.labels, dtype=np.int64)
+        self.groups = None if self.groups is None else np.asarray(self.groups, dtype=np.int64)
+        self.rows = np.arange(len(self.labels)) if self.rows is None else self.rows
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, indices: ArrayLike, *, key: tuple[int | str, ...] = ()) -> Batch:
-        """The samples at these positions. `key` seeds a Dataset's random augmentation."""
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.inputs.shape[1:])
+
+    @property
+    def streamed(self) -> bool:
+        return not getattr(self.inputs, "in_memory", isinstance(self.inputs, np.ndarray))
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a held-out part must have its share of."""
+        return self.labels if self.targets is None or self.groups is None else self.groups
+
+    def take(self, indices: ArrayLike, *, key: Key = ()) -> Any:
+        """(inputs, labels), and then the groups if there are any. `key` seeds an augmentation."""
         indices = np.asarray(indices, dtype=np.int64)
         inputs = self._read(self.rows[indices], key)
+        if isinstance(inputs, dict):
+            tensors = {name: torch.from_numpy(values) for name, values in inputs.items()}
+            return tensors, *self._annotations(indices)
         if inputs.dtype == np.uint8:
             inputs = np.divide(inputs, 255, dtype=np.float32)
-        batch = torch.from_numpy(inputs), torch.from_numpy(self.labels[indices])
-        return batch if self.groups is None else (*batch, torch.from_numpy(self.groups[indices]))
+        return torch.from_numpy(inputs), *self._annotations(indices)
 
-    @checked
-    def batches(self, batch_size: Count, *, limit: int | None = None) -> Iterable[Batch]:
-        """One pass in order, repeatable. `limit` keeps a fixed, evenly spread subset."""
-        return _Batches(self, spread(len(self), limit), batch_size)
+    def items(self, indices: ArrayLike, *, key: Key = ()) -> list[Any]:
+        """The same samples one by one."""
+        if self.dataset is None:
+            inputs, *annotations = self.take(indices, key=key)
+            if isinstance(inputs, dict):
+                columns = zip(*inputs.values(), strict=True)
+                inputs = [dict(zip(inputs, values, strict=True)) for values in columns]
+            return list(zip(inputs, *annotations, strict=True))
+        rows = self.rows[np.asarray(indices, dtype=np.int64)].tolist()
+        with borrowed_generators("read", *key, rows[0]):
+            return [self.dataset[row] for row in rows]
 
-    def subset(self, indices: np.ndarray) -> "Samples":
-        groups = None if self.groups is None else self.groups[indices]
-        return Samples(self.inputs, self.labels[indices], groups, self.rows[indices])
+    def subset(self, indices: np.ndarray) -> Self:
+        kept = {name: getattr(self, name) for name in _ANNOTATIONS}
+        return replace(self, **{n: each[indices] for n, each in kept.items() if each is not None})
 
-    def _read(self, rows: np.ndarray, key: tuple[int | str, ...]) -> np.ndarray:
+    def _annotations(self, indices: np.ndarray) -> list[torch.Tensor]:
+        columns = (self.labels if self.targets is None else self.targets, self.groups)
+        return [torch.from_numpy(column[indices]) for column in columns if column is not None]
+
+    def _read(self, rows: np.ndarray, key: Key) -> np.ndarray | dict[str, np.ndarray]:
         if not self.streamed:
             return self.inputs[rows]
         if not len(rows):
             return np.empty((0, *self.shape), np.float32)
         with borrowed_generators("read", *key, int(rows[0])):
             return self.inputs[rows]
-
-
-@dataclass(frozen=True)
-class _Batches:
-    samples: Samples
-    indices: np.ndarray
-    batch_size: int
-
-    def __iter__(self) -> Iterator[Batch]:
-        for start in range(0, len(self.indices), self.batch_size):
-            yield self.samples.take(self.indices[start : start + self.batch_size])
 
 
 def spread(count: int, limit: int | None) -> np.ndarray:

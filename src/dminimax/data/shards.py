@@ -1,6 +1,5 @@
 """From a source and a partition to each hosted node's samples, agreed by all processes."""
 
-import hashlib
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -8,43 +7,45 @@ from typing import Any
 
 import numpy as np
 
+from dminimax.data import census, encoding
 from dminimax.data.corpus import Corpus
 from dminimax.data.loading import Gather, load, together
-from dminimax.data.partitions import Local, Partition, Split, assign, hold_out
+from dminimax.data.partitions import (
+    ByColumn,
+    Local,
+    Partition,
+    Split,
+    assign,
+    follows_labels,
+    hold_out,
+)
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema, conform, describe, unite
-from dminimax.data.standardise import moments, pool, standardised
 from dminimax.errors import DminimaxError, options_of
-from dminimax.settings.options import (
-    Count,
-    checked,
-)
+from dminimax.settings.options import Count, checked
 from dminimax.settings.randomness import derive_seed
 
 _NODE = "{node}"
+Splits = dict[str, Samples]
+"""The "train" and "test" samples, and perhaps those for "validation"."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shards:
+class Shards(census.Census):
     """The samples of this process's nodes, and counts for every node."""
 
-    shape: tuple[int, ...]
-    class_names: list[str]
-    sizes: list[int]
-    label_counts: list[list[int]]
-    group_counts: list[list[int]]
-    """By class, where the data has no group column."""
-    bounded: bool
-    """Whether the inputs are images in [0, 1]."""
-    train: dict[int, Samples]
-    test: dict[int, Samples]
-    pooled_train: Samples | None = None
-    pooled_test: Samples | None = None
+    by_node: dict[int, Splits]
+    pooled: Splits | None = None
     """The whole set, unless samples must stay on their nodes."""
-    standardisation: dict[str, Any] | None
-    """A table's inputs are (value − `mean`) / `scale`, for the columns named in `features`."""
-    fingerprint: str
-    """The same on every placement; it changes with the sizes, the labels or the partition."""
+    site_names: list[list[str]] | None = None
+    """Each node's values of the column that the partition follows."""
+
+    @property
+    def train(self) -> dict[int, Samples]:
+        return self.of("train")
+
+    def of(self, split: str) -> dict[int, Samples]:
+        return {node: splits[split] for node, splits in self.by_node.items()}
 
 
 @checked
@@ -57,27 +58,26 @@ def distribute(
     hosted: range,
     seed: int,
     gather: Gather,
+    validation: float | None = None,
 ) -> Shards:
     """Load `source(**options)` for the hosted nodes. Every process must call this.
 
     `gather` is an all-gather of plain values. If one process fails, all raise its error.
     """
-    templates = [key for key, value in options.items() if _is_template(value)]
+    templates = templates_in(options)
     if isinstance(partition, Local):
         if not templates:
             raise DminimaxError(
                 f"partition=local needs {_NODE} in data.path, to give each node its own files"
             )
-        own = {
-            node: {**options, **{k: str(options[k]).replace(_NODE, str(node)) for k in templates}}
-            for node in hosted
-        }
-        return _load_locally(source, own, nodes, seed, gather)
+        own = {node: options_of_node(options, node) for node in hosted}
+        return _load_locally(source, own, nodes, seed, gather, validation)
     if templates:
         raise DminimaxError(f"data.{templates[0]} has {_NODE} in it, which needs partition=local")
     with together(gather) as round_:
-        corpus = load(source, options, seed)
-        shards = _split(corpus, partition, nodes, hosted, seed)
+        site = partition.column if isinstance(partition, ByColumn) else None
+        corpus = load(source, options, seed, site=site)
+        shards = _split(corpus, partition, nodes, hosted, seed, validation)
         round_.mine = [shards.fingerprint]
     for rank, fingerprint in enumerate(round_.all):
         if fingerprint != round_.all[0]:
@@ -88,28 +88,46 @@ def distribute(
     return shards
 
 
-def _is_template(value: object) -> bool:
-    return isinstance(value, str | os.PathLike) and _NODE in str(value)
+def templates_in(options: Mapping[str, Any]) -> list[str]:
+    paths = {key: value for key, value in options.items() if isinstance(value, str | os.PathLike)}
+    return [key for key, value in paths.items() if _NODE in str(value)]
 
 
-def _split(corpus: Corpus, split: Split, nodes: int, hosted: range, seed: int) -> Shards:
-    schema = describe(corpus)
-    train, test = _train_and_test(conform(corpus, schema), seed)
-    standardisation = pool([moments(train)], schema.columns) if schema.columns else None
-    if standardisation:
-        train, test = standardised(train, standardisation), standardised(test, standardisation)
+def options_of_node(options: Mapping[str, Any], node: int) -> dict[str, Any]:
+    own = {key: str(options[key]).replace(_NODE, str(node)) for key in templates_in(options)}
+    return {**options, **own}
+
+
+def _split(
+    corpus: Corpus, split: Split, nodes: int, hosted: range, seed: int, validation: float | None
+) -> Shards:
+    schema = unite([describe(corpus)])
+    if schema.is_regression and follows_labels(split):
+        raise DminimaxError("regression has no classes to split by; choose iid or by_column")
+    pooled, standardisation = _splits(conform(corpus, schema), validation, seed), None
+    if schema.columns:
+        sums = encoding.moments(pooled["train"], schema.columns)
+        standardisation = encoding.standardisation([sums], schema.columns)
+        pooled = _encoded(pooled, standardisation)
+    train = pooled["train"]
     with options_of("partition"):
-        owned = assign(split, train.labels, nodes, _rng(seed, "partition"))
-    parts = [train.subset(indices) for indices in owned]
-    tests = [_share(test, node, nodes) for node in range(nodes)]
-    censuses = [_census(*pair, schema) for pair in zip(parts, tests, strict=True)]
+        keys = train.labels if train.sites is None else train.sites
+        owned = assign(split, keys, nodes, _rng(seed, "partition"))
+    parts = [
+        {name: _share(samples, node, nodes) for name, samples in pooled.items()}
+        | {"train": train.subset(indices)}
+        for node, indices in enumerate(owned)
+    ]
+    identity = [np.concatenate(owned), train.labels, pooled["test"].labels]
+    identity += [] if train.targets is None else [train.targets]
+    counts = [census.count(splits, schema) for splits in parts]
     return Shards(
-        **_totals(schema, censuses, np.concatenate(owned), train.labels, test.labels),
-        train={node: parts[node] for node in hosted},
-        test={node: tests[node] for node in hosted},
-        pooled_train=train,
-        pooled_test=test,
-        standardisation=standardisation,
+        **census.total(schema, counts, standardisation, identity),
+        by_node={node: parts[node] for node in hosted},
+        pooled=pooled,
+        site_names=[[names[i] for i in np.unique(own["train"].sites)] for own in parts]
+        if (names := corpus.site_names)
+        else None,
     )
 
 
@@ -119,6 +137,7 @@ def _load_locally(
     nodes: int,
     seed: int,
     gather: Gather,
+    validation: float | None,
 ) -> Shards:
     with together(gather) as round_:
         corpora = {node: load(source, own, seed, node) for node, own in options.items()}
@@ -129,78 +148,42 @@ def _load_locally(
         raise DminimaxError(f"every node would train on {schema.origin}: put {_NODE} in data.path")
     one_test_file = schema.test_origin and len({each.test_origin for each in schemas}) == 1
 
-    train, test = {}, {}
+    by_node = {}
     with together(gather) as round_:
         for node, corpus in corpora.items():
-            train[node], test[node] = _train_and_test(conform(corpus, schema), seed, node)
+            by_node[node] = splits = _splits(conform(corpus, schema), validation, seed, node)
             if one_test_file:
-                test[node] = _share(test[node], node, nodes)
-            sums = moments(train[node]) if schema.columns else None
-            round_.mine.append((_census(train[node], test[node], schema), sums))
-    censuses, all_sums = zip(*round_.all, strict=True)
-    standardisation = pool(all_sums, schema.columns) if schema.columns else None
-    if standardisation:
-        train = {node: standardised(part, standardisation) for node, part in train.items()}
-        test = {node: standardised(part, standardisation) for node, part in test.items()}
-    return Shards(
-        **_totals(schema, list(censuses)), train=train, test=test, standardisation=standardisation
-    )
+                splits["test"] = _share(splits["test"], node, nodes)
+            sums = schema.columns and encoding.moments(splits["train"], schema.columns)
+            round_.mine.append((census.count(splits, schema), sums))
+    counts, all_sums = zip(*round_.all, strict=True)
+    standardisation = None
+    if schema.columns:
+        standardisation = encoding.standardisation(all_sums, schema.columns)
+        with together(gather):
+            by_node = {node: _encoded(splits, standardisation) for node, splits in by_node.items()}
+    return Shards(**census.total(schema, counts, standardisation), by_node=by_node)
 
 
 def _rng(*key: int | str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*key))
 
 
-def _train_and_test(corpus: Corpus, *key: int) -> tuple[Samples, Samples]:
+def _splits(corpus: Corpus, validation: float | None, *key: int) -> Splits:
+    splits = {"train": corpus.train}
     if corpus.test is not None:
-        return corpus.train, corpus.test
-    kept, held = hold_out(corpus.train.labels, _rng(*key, "hold out"))
-    return corpus.train.subset(kept), corpus.train.subset(held)
+        splits["test"] = corpus.test
+    for name, share, purpose in (("test", 0.2, "hold out"), ("validation", validation, "validate")):
+        if name not in splits and share is not None:
+            train = splits["train"]
+            kept, held = hold_out(train.strata, _rng(*key, purpose), share)
+            splits |= {"train": train.subset(kept), name: train.subset(held)}
+    return splits
+
+
+def _encoded(splits: Splits, standardisation: Mapping[str, Any]) -> Splits:
+    return dict(zip(splits, encoding.encoded([*splits.values()], standardisation), strict=True))
 
 
 def _share(samples: Samples, node: int, nodes: int) -> Samples:
     return samples.subset(np.arange(node, len(samples), nodes))
-
-
-def _census(train: Samples, test: Samples, schema: Schema) -> dict[str, list[int]]:
-    """One node's histograms."""
-
-    def count(values: np.ndarray, names: list[str]) -> list[int]:
-        return np.bincount(values, minlength=len(names)).tolist()
-
-    groups = train.labels if train.groups is None else train.groups
-    return {
-        "labels": count(train.labels, schema.class_names),
-        "groups": count(groups, schema.group_names or schema.class_names),
-        "test": count(test.labels, schema.class_names),
-    }
-
-
-def _totals(
-    schema: Schema, censuses: list[dict[str, list[int]]], *identity: np.ndarray
-) -> dict[str, Any]:
-    """The fields of Shards that are the same on every process."""
-    _check_test_classes(schema, censuses)
-    names = schema.shape, schema.class_names, schema.group_names, schema.columns
-    digest = hashlib.blake2b(ascii((names, censuses)).encode(), digest_size=16)
-    for array in identity:
-        digest.update(array.astype("<i8").tobytes())
-    return {
-        "shape": schema.shape,
-        "class_names": schema.class_names,
-        "sizes": [sum(census["labels"]) for census in censuses],
-        "label_counts": [census["labels"] for census in censuses],
-        "group_counts": [census["groups"] for census in censuses],
-        "bounded": schema.bounded,
-        "fingerprint": digest.hexdigest(),
-    }
-
-
-def _check_test_classes(schema: Schema, censuses: list[dict[str, list[int]]]) -> None:
-    train, test = (np.sum([each[part] for each in censuses], 0) for part in ("labels", "test"))
-    if test.any() and not test[train > 0].any():
-        raise DminimaxError(
-            f"{schema.test_origin or schema.origin}: the test classes, such as "
-            f"{schema.class_names[test.argmax()]!r}, are none of the training classes, such as "
-            f"{schema.class_names[train.argmax()]!r}"
-        )

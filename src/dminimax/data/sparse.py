@@ -1,7 +1,5 @@
 """LIBSVM files: `label index:value index:value …`, a sample a line."""
 
-import bz2
-import gzip
 import io
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,18 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.data.corpus import Corpus, encode, existing_path
+from dminimax.data.cells import MAX_BYTES
+from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
+from dminimax.data.names import encode
 from dminimax.data.samples import Inputs, Samples
 from dminimax.errors import DminimaxError
+from dminimax.files.opening import TextFile
+from dminimax.settings.options import checked
 
 MAX_FEATURES = 10_000_000
-MAX_BYTES = 2**32
 _DENSE_VALUES = 2**26  # a larger set stays sparse, and is expanded a batch at a time
-_OPENERS: dict[str, Any] = {".bz2": bz2.open, ".gz": gzip.open}
 
 
-def libsvm(*, path: str, test_path: str | None = None) -> Corpus:
-    """A LIBSVM (svmlight) file, plain or compressed as .bz2 or .gz. Values are kept as they are."""
+@checked
+def libsvm(*, path: str, test_path: str | None = None, task: Task = "classification") -> Corpus:
+    """A LIBSVM (svmlight) file, plain or compressed. Values are kept as they are."""
     files = [existing_path("path", path)]
     if test_path is not None:
         files.append(existing_path("test_path", test_path))
@@ -28,8 +29,14 @@ def libsvm(*, path: str, test_path: str | None = None) -> Corpus:
     indices = np.concatenate([matrix.indices for matrix in matrices])
     # The format counts from 1, but scikit-learn writes from 0.
     span = int(indices.min(initial=1)), int(indices.max(initial=1)) + 1
-    class_names, labels = encode(files[0], *raw_labels)
-    parts = [Samples(SparseRows(matrix, span), labels[i]) for i, matrix in enumerate(matrices)]
+    class_names, labels = [UNLABELLED], [np.zeros(len(each)) for each in raw_labels]
+    targets = [np.array(each) if task == "regression" else None for each in raw_labels]
+    if task == "classification":
+        class_names, labels = encode(f"{files[0]}'s label", *raw_labels)
+    parts = [
+        Samples(SparseRows(matrix, span), labels[i], targets=targets[i])
+        for i, matrix in enumerate(matrices)
+    ]
     return Corpus(
         origin=str(files[0]),
         train=parts[0],
@@ -63,13 +70,8 @@ class SparseRows:
 
 
 def _read(file: Path) -> tuple[Any, list[float]]:
-    try:
-        with _OPENERS.get(file.suffix.lower(), open)(file, "rt", encoding="utf-8-sig") as stream:
-            text = "".join(_pieces(stream, file))
-    except UnicodeDecodeError as error:
-        raise DminimaxError(f"{file} is not UTF-8 text; save it as UTF-8") from error
-    except (OSError, EOFError) as error:
-        raise DminimaxError(f"cannot read {file}: {error}") from error
+    with TextFile(file, MAX_BYTES, "save it as UTF-8").open() as stream:
+        text = stream.read()
     try:
         matrix, labels = _parse(text)
     except ValueError as error:
@@ -79,15 +81,6 @@ def _read(file: Path) -> tuple[Any, list[float]]:
     if not matrix.nnz:
         raise DminimaxError(f"{file} has no features; a line reads `label index:value …`")
     return matrix, labels
-
-
-def _pieces(stream: io.TextIOBase, file: Path) -> list[str]:
-    pieces: list[str] = []
-    while piece := stream.read(2**24):
-        pieces.append(piece)
-        if len(pieces) * 2**24 > MAX_BYTES:
-            raise DminimaxError(f"{file} holds more than the limit of {MAX_BYTES >> 30} GiB")
-    return pieces
 
 
 def _parse(text: str) -> tuple[Any, list[float]]:

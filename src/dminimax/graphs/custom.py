@@ -1,7 +1,9 @@
 """Graphs from a user's matrices, edges or networkx object."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
@@ -79,13 +81,32 @@ def from_networkx(G: "networkx.Graph") -> Graph:
 
     if not isinstance(G, networkx.Graph):
         raise DminimaxError(f"from_networkx needs a networkx graph, not a {type(G).__name__}")
-    check("the number of nodes", len(G), Annotated[Count, Field(le=MAX_NODES)])
-    labels = list(G)
-    with suppress(TypeError):  # labels that cannot be compared keep G's own order
-        labels = sorted(labels)
+    are_digits = all(isinstance(label, str) and label.isdecimal() for label in G)
+    return from_labelled_edges(
+        "networkx", list(G.edges()), list(G), G.is_directed(), int if are_digits else None
+    )
+
+
+def from_labelled_edges(
+    name: str, pairs: Sequence[Sequence[Any]], nodes: Sequence[Any], directed: bool, order: Any
+) -> Graph:
+    """Nodes are numbered as their labels sort by the key `order`."""
+    labels = list(dict.fromkeys([*nodes, *(label for pair in pairs for label in pair)]))
+    check("the number of nodes", len(labels), Annotated[Count, Field(le=MAX_NODES)])
+    with suppress(TypeError):  # labels that cannot be compared keep their own order
+        labels = sorted(labels, key=order)
     ids = {label: node for node, label in enumerate(labels)}
-    pairs = np.array([(ids[a], ids[b]) for a, b in G.edges()], dtype=np.int64).reshape(-1, 2)
-    return _weigh("networkx", len(G), pairs, G.is_directed())
+    numbered = np.array([(ids[a], ids[b]) for a, b in pairs], dtype=np.int64).reshape(-1, 2)
+    graph = _weigh(name, len(labels), numbered, directed)
+    if any(str(label) != str(node) for label, node in ids.items()):
+        graph.labels = list(map(str, labels))
+    return graph
+
+
+def naturally(label: object) -> list[Any]:
+    """A key under which site-2 comes before site-10."""
+    parts = re.split(r"(\d{1,100})", str(label))
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
 @contextmanager
@@ -94,7 +115,8 @@ def blaming(source: object) -> Iterator[None]:
     try:
         yield
     except DminimaxError as error:
-        raise DminimaxError(f"{source}: {error}") from None
+        is_named = str(Path(str(source)).expanduser()) in str(error)
+        raise DminimaxError(str(error) if is_named else f"{source}: {error}") from None
 
 
 def _weigh(name: str, n: int, pairs: np.ndarray, directed: bool) -> Graph:
@@ -136,9 +158,7 @@ def _square_matrix(W: Any) -> np.ndarray:
         raise DminimaxError(expected)
     rows, columns = matrix.shape
     if rows != columns:
-        raise DminimaxError(
-            f"the matrix must be square, with no header or labels, but is {rows} by {columns}"
-        )
+        raise DminimaxError(f"the matrix must be square, but is {rows} by {columns}")
     return matrix
 
 

@@ -25,6 +25,9 @@ def describe(graph: Graph) -> str:
         "ρ_W": f"{rough}{_below_one(graph.rho)} (the norm squared{_span(graph)})",
         "spectral gap": f"{rough}{graph.spectral_gap:#.4g}",
     }
+    if graph.labels:
+        shown = [f"{node} is {label!r}" for node, label in enumerate(graph.labels[:12])]
+        rows["labels"] = ", ".join(shown) + ", …" * (graph.size > len(shown))
     return "\n".join(f"{label:<14}{value}" for label, value in rows.items())
 
 

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from dminimax.errors import OptionError
-from dminimax.graphs import custom, tables
+from dminimax.graphs import custom
+from dminimax.graphs.edge_files import read_edges
 from dminimax.graphs.graph import Graph
+from dminimax.graphs.matrix_files import read_matrix
 from dminimax.settings.options import (
     Flag,
     Natural,
@@ -17,24 +19,35 @@ from dminimax.settings.options import (
 
 
 def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None = None) -> Graph:
-    """A mixing matrix, from a headerless CSV file or inline."""
+    """A mixing matrix, from a file or inline."""
     _check_one_of(path=path, weights=weights)
     if weights is not None:
         return custom.from_matrix(weights)
     with custom.blaming(path):
-        return custom.from_matrix(tables.read_matrix(_file(path)))
+        rows, labels = read_matrix(_file(path))
+        graph = custom.from_matrix(rows)
+    graph.labels = labels
+    return graph
 
 
 @checked
 def edges(
-    *, path: str | None = None, edges: Sequence[Sequence[int]] | None = None, directed: Flag = False
+    *,
+    path: str | None = None,
+    edges: Sequence[Sequence[int]] | None = None,
+    directed: Flag | None = None,
 ) -> Graph:
-    """An edge list, from a file with two node ids a line or inline."""
+    """An edge list, from a file with two nodes a line or inline.
+
+    Unless `directed` is given, it is undirected, or as the file says.
+    """
     _check_one_of(path=path, edges=edges)
     if edges is not None:
-        return custom.from_edges(edges, directed=directed)
+        return custom.from_edges(edges, directed=bool(directed))
     with custom.blaming(path):
-        return custom.from_edges(tables.read_edges(_file(path)), directed=directed)
+        pairs, nodes, stated = read_edges(_file(path))
+        is_directed = bool(stated if directed is None else directed)
+        return custom.from_labelled_edges("edges", pairs, nodes, is_directed, custom.naturally)
 
 
 def sequence(
@@ -86,7 +99,7 @@ def _networkx_generator(name: str) -> Any:
 def _read_matrices(paths: Sequence[str]) -> Iterator[tuple[str, list[list[float]]]]:
     for path in paths:
         with custom.blaming(path):
-            rows = tables.read_matrix(_file(path))
+            rows, _ = read_matrix(_file(path))
         yield str(path), rows
 
 

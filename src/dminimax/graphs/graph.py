@@ -20,6 +20,7 @@ class Graph(ABC):
     """
 
     averages_gradients = False  # instead of gossiping, as `centralized` does
+    labels: list[str] | None = None  # what the user's file calls each node, unless its number
 
     def __init__(self, name: str, n: int | None) -> None:
         self.name = name

@@ -50,6 +50,8 @@ class TwoTimeScales(Rule):
 
 
 class DAdaST(TwoTimeScales):
+    """With `gossip`, which the preset `dadast` turns on. The executor does ∓ lr, W and P."""
+
     family: ClassVar[str] = "adagradnorm"
 
     init: NonNegative

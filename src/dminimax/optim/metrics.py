@@ -17,15 +17,16 @@ _INCONSISTENCIES = {"x": "zeta_v_sq", "y": "zeta_u_sq"}
 class Survey:
     """The network's mean, by one collective, and what each hosted node can then say of itself.
 
-    It raises on every rank if the run has diverged.
+    It raises on every rank if the run has diverged. `extras` are more rows to average.
     """
 
     @torch.no_grad()
-    def __init__(self, executor: Executor, network: Network) -> None:
+    def __init__(self, executor: Executor, network: Network, extras: Mapping[str, Tensor]) -> None:
         self._executor = executor
         guard, rows = executor.oracle.guard, executor.model.rows()
         has_failed = (guard.failed_at > 0).to(rows["x"].dtype)
-        self.means = floating_means(rows | {"failures": has_failed}, network)
+        self.means = floating_means(rows | {"failures": has_failed, **extras}, network)
+        self.extras = {name: self.means.pop(name) for name in extras}
         if self.means.pop("failures"):
             raise _bad_gradients(network.table(guard.failed_at))
         if not all(self.means[name].isfinite().all() for name in "xy"):

@@ -12,7 +12,7 @@ from dminimax.errors import DminimaxError
 from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import around
 from dminimax.network import Network
-from dminimax.optim import players
+from dminimax.optim import frameworks, players
 from dminimax.optim import state_dict as saving
 from dminimax.optim.backward import backward_into
 from dminimax.optim.buffers import Buffers
@@ -46,6 +46,7 @@ class Minimax(Optimizer):
 
     _executor: Executor
     _averaging: bool
+    _may_be_wrapped: bool
 
     def __init__(
         self,
@@ -144,6 +145,9 @@ class Minimax(Optimizer):
         """Update, gossip and project. Returns what the closure's first call returned."""
         self._refuse_while_averaged("step")
         with torch.no_grad():
+            if self._may_be_wrapped:
+                frameworks.refuse_ddp(self.param_groups)
+                self._may_be_wrapped = False
             self._announce("step()")
             self._unscale()
             loss = self._executor.step(closure)
@@ -191,6 +195,16 @@ class Minimax(Optimizer):
             state = post_hook(self, state) or state
         return state
 
+    def full_state_dict(self) -> dict[str, Any]:
+        """The state of all nodes, on every rank, for a framework that saves on one rank alone.
+
+        Every rank must call it. It loads on any number of processes.
+        """
+        state, processes = self.state_dict(), self._setup.network.processes
+        processes.note("full_state_dict()")
+        ranks = processes.gather(state["nodes"])
+        return state | {"nodes": {node: own for nodes in ranks for node, own in nodes.items()}}
+
     @torch.no_grad()
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Every rank must load its own state of the same step. The next call checks that."""
@@ -219,9 +233,9 @@ class Minimax(Optimizer):
 
     # The trainer makes one survey serve both for its metrics and for the averaged model.
 
-    def _survey(self) -> Survey:
+    def _survey(self, extras: dict[str, Tensor] | None = None) -> Survey:
         self._announce("metrics()")
-        return Survey(self._executor, self._setup.network)
+        return Survey(self._executor, self._setup.network, extras or {})
 
     @contextmanager
     def _holding(self, means: dict[str, Tensor], others: Buffers | None = None) -> Iterator[None]:
@@ -235,6 +249,9 @@ class Minimax(Optimizer):
     def _start(self, setup: Setup, model: Replicas) -> "Minimax":
         self._setup, self._agreed = setup, model
         self._averaging = self._has_loaded = False
+        self._may_be_wrapped = (
+            setup.network.procs > 1
+        )  # at the first step, since DDP may come later
         setup.require_agreement(model)
         model.start_from_node_zero()
         self._gossip = setup.network.gossip(model.players["x"].rows.device)
@@ -245,6 +262,7 @@ class Minimax(Optimizer):
         ]
         defaults = inner[0] if inner and inner[0].keys() == inner[-1].keys() else {}
         super().__init__([*setup.groups["x"], *setup.groups["y"]], dict(defaults))  # for schedulers
+        self.state = frameworks.NoParameterState(dict)
         return self
 
     @torch.no_grad()

@@ -3,6 +3,7 @@
 import itertools
 import math
 import weakref
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -149,6 +150,11 @@ class FlatParameters:
             blocks = [slice(*pair) for pair in itertools.pairwise(cuts)]
             spans.append(Span(range(start, stop), slice(first, edges[stop]), blocks, groups[start]))
         return spans
+
+
+def checksum(tensor: Tensor) -> int:
+    values = tensor.detach().to_dense().cpu().contiguous().view(-1)
+    return zlib.crc32(values.view(torch.uint8).numpy().data) if values.numel() else 0
 
 
 def _kind(tensor: Tensor) -> str:

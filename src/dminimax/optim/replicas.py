@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from dminimax.errors import DminimaxError
 from dminimax.network import Network
 from dminimax.optim.buffers import Buffers, renew_singular_vectors
-from dminimax.optim.parameters import FlatParameters
+from dminimax.optim.parameters import FlatParameters, checksum
 from dminimax.optim.players import Group
 
 Trained = dict[str, list[bool]]
@@ -79,16 +79,19 @@ class Replicas:
         if earlier is None:
             self.write({n: from_first(r[0].clone()).expand_as(r) for n, r in self.rows().items()})
             self.buffers.keep_statistics_finite()
-        for name, holders in self.given.items():
-            for index, copies in enumerate(zip(*holders, strict=True)):
-                if (
-                    index >= len(earlier.trained[name])
-                    if earlier
-                    else not self.trained[name][index]
-                ):
-                    value = from_first((copies[0][0] if self._stacked else copies[0]).clone())
-                    for copy in copies:
-                        copy.copy_(value)
+        outside = [
+            copies
+            for name, holders in self.given.items()
+            for index, copies in enumerate(zip(*holders, strict=True))
+            if (index >= len(earlier.trained[name]) if earlier else not self.trained[name][index])
+        ]
+        # A pretrained backbone is the same everywhere already, and should not cross the wire.
+        firsts = [copies[0][0] if self._stacked else copies[0] for copies in outside]
+        ranks = self._network.processes.gather(list(map(checksum, firsts)))
+        for copies, first, *checksums in zip(outside, firsts, *ranks, strict=True):
+            value = first.clone() if len(set(checksums)) == 1 else from_first(first.clone())
+            for copy in copies:
+                copy.copy_(value)
 
     def columns_from(self, earlier: "Replicas", name: str) -> list[tuple[slice, slice]]:
         """For each parameter that both layouts train, its columns here and there."""

@@ -1,6 +1,7 @@
 """The built-in problems. Each is written for one node, as a user's own would be."""
 
 from dminimax.problems.auc import AUC
+from dminimax.problems.fair import Fair
 from dminimax.problems.gan import GAN
 from dminimax.problems.group_dro import GroupDRO
 from dminimax.problems.quadratic import Bilinear, Quadratic
@@ -13,6 +14,7 @@ __all__ = [
     "Adversarial",
     "Bilinear",
     "Counterexample",
+    "Fair",
     "GroupDRO",
     "Quadratic",
     "Robust",

@@ -1,19 +1,20 @@
-"""The L∞ PGD attack (Madry et al., arXiv 1706.06083), and accuracy under it."""
+"""The L∞ PGD attack (Madry et al., arXiv 1706.06083), and a model's score under it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
+from torch import Tensor
 
-from dminimax.problem import Problem
+from dminimax.problem import in_eval_mode
+from dminimax.problems.supervised import Inputs, Supervised
 from dminimax.settings.randomness import generator
 
 
 @dataclass(frozen=True)
 class Attack:
-    """Signed gradient steps from a random start, within `radius` of each input."""
+    """Signed gradient steps from a random start, within `radius` of each point."""
 
     radius: float
     steps: int
@@ -24,60 +25,65 @@ class Attack:
         return self.radius > 0 and self.steps > 0
 
     def __call__(
-        self, model: nn.Module, inputs: Tensor, labels: Tensor, rng: torch.Generator | None = None
+        self, losses: Callable[[Tensor], Tensor], points: Tensor, rng: torch.Generator | None = None
     ) -> Tensor:
-        """The attacked inputs. The model's gradients, statistics and mode stay as they were."""
         if not self.active:
-            return inputs
-        low, high = inputs - self.radius, inputs + self.radius
+            return points
+        low, high = points - self.radius, points + self.radius
         if self.bounded:
             low, high = low.clamp(0, 1), high.clamp(0, 1)
-        start = torch.rand(inputs.shape, generator=rng).to(inputs)
-        attacked = torch.lerp(low, high, start)
+        attacked = torch.lerp(low, high, torch.rand(points.shape, generator=rng).to(points))
         # Madry's stride: the steps together can cross the ball with some to spare.
         stride = 2.5 * self.radius / self.steps
-        was_training = model.training
-        model.eval()
         for _ in range(self.steps):
-            ascent = _input_gradient(model, attacked, labels).sign_()
-            attacked = attacked.add(ascent, alpha=stride).clamp_(low, high)
-        model.train(was_training)
+            with torch.enable_grad():
+                probe = attacked.detach().requires_grad_()
+                (slope,) = torch.autograd.grad(losses(probe).sum(), probe)
+            attacked = attacked.add(slope.sign_(), alpha=stride).clamp_(low, high)
         return attacked
 
 
-@torch.enable_grad()
-def _input_gradient(model: nn.Module, inputs: Tensor, labels: Tensor) -> Tensor:
-    inputs = inputs.detach().requires_grad_()
-    loss = cross_entropy(model(inputs), labels, reduction="sum")
-    return torch.autograd.grad(loss, inputs)[0]
+class Attacked(Supervised):
+    """A predictor that is tested on clean and on attacked inputs."""
 
+    _test_attack: Attack
 
-class AttackedClassifier(Problem):
-    """A problem whose x is a classifier, tested on clean and on attacked inputs."""
+    def predict_attacked(
+        self, attack: Attack, inputs: Inputs, labels: Tensor, rng: torch.Generator | None = None
+    ) -> Tensor:
+        """The attack leaves the model's gradients, statistics and modes as they were."""
 
-    def __init__(self, model: nn.Module, attack: Attack) -> None:
-        super().__init__()
-        self.x = model
-        self._test_attack = attack
+        def losses(points: Tensor) -> Tensor:
+            return self.losses(self.predict_at(inputs, points), labels)
 
-    def tally(self, batches: Iterable[Sequence[Tensor]]) -> dict[str, Tensor]:
-        samples = correct = robust = 0
+        with in_eval_mode(self.x):
+            attacked = attack(losses, self.points(inputs), rng)
+        return self.predict_at(inputs, attacked)
+
+    def tally(self, batches: Iterable[Any]) -> dict[str, Tensor]:
+        samples, clean, robust = torch.zeros(3, dtype=torch.float64)
         rng = generator("attack")
-        for inputs, labels, *_ in batches:
-            right = self.x(inputs).argmax(1) == labels
-            samples += len(labels)
-            correct += int(right.sum())
-            if self._test_attack.active and right.any():
-                attacked = self._test_attack(self.x, inputs[right], labels[right], rng)
-                robust += int((self.x(attacked).argmax(1) == labels[right]).sum())
-        counts = {"samples": samples, "correct": correct, "robust": robust}
-        return {name: torch.tensor(count, dtype=torch.float64) for name, count in counts.items()}
+        for batch in batches:
+            inputs, labels, _ = self.unpack(batch)
+            scores = self.scores(self.predict(inputs), labels)
+            samples, clean = samples + len(labels), clean + scores.sum()
+            if self.score_name == "accuracy":  # a sample that is wrong already stays so
+                right = scores.bool().to(labels.device)
+                inputs, labels = _rows(inputs, right), labels[right]
+            if self._test_attack.active and len(labels):
+                outputs = self.predict_attacked(self._test_attack, inputs, labels, rng)
+                robust = robust + self.scores(outputs, labels).sum()
+        return {"samples": samples, "correct": clean, "robust": robust}
 
     def summarize(self, sums: Mapping[str, Tensor]) -> dict[str, float]:
         if not sums["samples"]:
             return {}
-        metrics = {"test_accuracy": float(sums["correct"] / sums["samples"])}
+        metrics = {f"test_{self.score_name}": float(sums["correct"] / sums["samples"])}
         if self._test_attack.active:
-            metrics["robust_accuracy"] = float(sums["robust"] / sums["samples"])
+            metrics[f"robust_{self.score_name}"] = float(sums["robust"] / sums["samples"])
             metrics["attack_radius"] = float(self._test_attack.radius)
         return metrics
+
+
+def _rows(inputs: Inputs, mask: Tensor) -> Inputs:
+    return inputs[mask] if isinstance(inputs, Tensor) else {k: v[mask] for k, v in inputs.items()}

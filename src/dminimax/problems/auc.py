@@ -1,26 +1,18 @@
 """AUC maximisation as a min-max problem (Ying, Wen and Lyu, NeurIPS 2016)."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
-from dminimax.errors import OptionError
-from dminimax.problem import Problem
-from dminimax.problems.models import Norm, build_model, suits_vmap
-from dminimax.settings.options import (
-    Natural,
-    check,
-)
-
-# Bins are even in asinh(logit): 0.0006 wide near zero, and reaching to logits of ±74.
-_BINS = 2**14
-_REACH = 5.0
+from dminimax.problems.networks import ModelOptions
+from dminimax.problems.ranking import area_under_curve, count_in_bins, in_fixed_bins
+from dminimax.problems.supervised import Positive, Supervised, numbered, positive_mask, shares_of
 
 
-class AUC(Problem):
+class AUC(Supervised):
     """The square loss over (positive, negative) pairs, in a form that needs no pairs.
 
     With the score h = sigmoid(model(input)) and the network-wide share p of positives, a positive
@@ -36,29 +28,24 @@ class AUC(Problem):
         *,
         shape: Sequence[int],
         class_counts: Sequence[int] | Tensor,
-        model: str | None = None,
-        width: int | None = None,
-        norm: Norm | None = None,
-        positive: int | Sequence[int] | None = None,
+        class_shares: Sequence[float] | None = None,
+        class_names: Sequence[str] | None = None,
+        bounded: bool = True,
+        positive: Positive = None,
+        **model: Unpack[ModelOptions],
     ) -> None:
-        super().__init__()
-        counts = torch.as_tensor(class_counts, dtype=torch.float64)
-        self.register_buffer("is_positive", _positive_mask(positive, len(counts)))
-        self._share = float(counts[self.is_positive].sum() / counts.sum())
-        if not 0 < self._share < 1:
-            raise OptionError(
-                "positive must leave training samples on both sides, but the classes "
-                f"{self.is_positive.nonzero().flatten().tolist()} hold {self._share:.0%} of them"
-            )
-        self.x = build_model(model, shape, 1, width=width, norm=norm)
+        shares = shares_of(class_counts, class_shares)
+        is_positive = positive_mask(positive, numbered(len(shares), class_names), shares)
+        super().__init__(shape, ["score"], bounded, None, model)
+        self.register_buffer("is_positive", is_positive)
+        self._share = float(shares[is_positive].sum())
         self.x.a = nn.Parameter(torch.tensor(0.5))
         self.x.b = nn.Parameter(torch.tensor(0.5))
         self.y = nn.Parameter(torch.zeros(1))
-        self.batchable = suits_vmap(model, norm)
 
-    def loss(self, batch: Sequence[Tensor]) -> Tensor:
-        inputs, labels, *_ = batch
-        scores, p, alpha = self.x(inputs)[:, 0].sigmoid(), self._share, self.y[0]
+    def loss(self, batch: Any) -> Tensor:
+        inputs, labels, _ = self.unpack(batch)
+        scores, p, alpha = self.predict(inputs)[:, 0].sigmoid(), self._share, self.y[0]
         margins = 2 * (1 + alpha) * scores
         costs = torch.where(
             self.is_positive[labels],
@@ -67,33 +54,26 @@ class AUC(Problem):
         )
         return costs.mean() - p * (1 - p) * alpha.square()
 
-    def tally(self, batches: Iterable[Sequence[Tensor]]) -> dict[str, Tensor]:
-        histograms = torch.zeros(2 * _BINS, dtype=torch.float64)
-        for inputs, labels, *_ in batches:
-            bins = _bin(self.x(inputs)[:, 0]) + _BINS * self.is_positive[labels]
-            histograms += bins.cpu().bincount(minlength=2 * _BINS)
-        return {"negatives": histograms[:_BINS], "positives": histograms[_BINS:]}
+    def tally(
+        self, batches: Iterable[Any], total: Callable[[Tensor], Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """Histograms. Without `total` their bins are fixed, so that tallies can be added up."""
+        sides = [[self.y.new_empty(0)], [self.y.new_empty(0)]]
+        for batch in batches:
+            inputs, labels, _ = self.unpack(batch)
+            logits, is_positive = self.predict(inputs)[:, 0], self.is_positive[labels]
+            sides[0].append(logits[~is_positive])
+            sides[1].append(logits[is_positive])
+        low, high = (torch.cat(side).detach() for side in sides)
+        negatives, positives = count_in_bins(low, high, total or torch.clone)
+        if total is not None:
+            return {"negatives": negatives, "positives": positives}
+        alone = torch.tensor([1, area_under_curve(negatives, positives)], dtype=torch.float64)
+        return {"negatives": in_fixed_bins(low), "positives": in_fixed_bins(high), "alone": alone}
 
     def summarize(self, sums: Mapping[str, Tensor]) -> dict[str, float]:
         negatives, positives = sums["negatives"], sums["positives"]
-        pairs = negatives.sum() * positives.sum()
-        if not pairs:
+        if not (negatives.any() and positives.any()):
             return {}
-        outranked = negatives.cumsum(0) - negatives / 2  # a tie counts half
-        return {"auc": float(positives @ outranked / pairs)}
-
-
-def _bin(logits: Tensor) -> Tensor:
-    position = (logits.nan_to_num().asinh() / _REACH + 1) / 2
-    return (position * _BINS).clamp(0, _BINS - 1).long()
-
-
-def _positive_mask(positive: int | Sequence[int] | None, classes: int) -> Tensor:
-    if positive is None:
-        positive = range(classes // 2, classes)
-    labels = positive if isinstance(positive, list | tuple | range) else [positive]
-    mask = torch.zeros(classes, dtype=torch.bool)
-    for label in labels:
-        check("positive", label, Annotated[Natural, Field(le=classes - 1)])
-        mask[label] = True
-    return mask
+        tallies, exact = sums["alone"].tolist() if "alone" in sums else (0, 0.0)
+        return {"auc": exact if tallies == 1 else area_under_curve(negatives, positives)}

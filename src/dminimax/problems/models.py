@@ -8,7 +8,7 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from dminimax.errors import OptionError, require_one_of
+from dminimax.errors import OptionError, suggest
 from dminimax.settings.options import (
     Count,
     check,
@@ -98,7 +98,13 @@ def _initialize(network: nn.Sequential) -> nn.Sequential:
 def _torchvision(model: str, shape: Sequence[int], outputs: int, norm: str | None) -> nn.Module:
     from torchvision import models
 
-    require_one_of("model", model, ["linear", "mlp", "cnn", *models.list_models(module=models)])
+    names = ["linear", "mlp", "cnn", *models.list_models(module=models)]
+    if model not in names:
+        hint = suggest(model, names).partition("choose from")[0]
+        raise OptionError(
+            f"model cannot be {model!r}; {hint}choose from linear, mlp, cnn, torchvision's names, "
+            "timm/NAME, or a transformers model as OWNER/NAME or a folder"
+        )
     _require_images(model, shape)
     # These two would return a tuple of logits in training.
     has_side_heads = model in ("googlenet", "inception_v3")

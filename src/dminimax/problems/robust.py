@@ -1,26 +1,25 @@
-"""Classifiers trained against perturbed inputs."""
+"""Classifiers and regressors trained against perturbed inputs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import conv2d, cross_entropy
+from torch.nn.functional import conv2d
+from typing_extensions import Unpack
 
-from dminimax.problems.attack import Attack, AttackedClassifier
-from dminimax.problems.models import Norm, build_model, suits_vmap
+from dminimax.problems.attack import Attack, Attacked
+from dminimax.problems.networks import ModelOptions
+from dminimax.problems.supervised import Inputs, TargetScaling, numbered
 from dminimax.sets import Ball
-from dminimax.settings.options import (
-    Count,
-    Natural,
-    NonNegative,
-    checked,
-)
+from dminimax.settings.options import Count, Natural, NonNegative, checked
 
 
-class Robust(AttackedClassifier):
+class Robust(Attacked):
     """f_i = loss(x; inputs + y) − η‖y‖², with one perturbation y for all samples, ‖y‖₂ ≤ 1.
 
-    `robust_accuracy` is measured under a stronger adversary: a PGD attack on each test sample.
+    For text, y is added to every token's embedding. The robust metric is measured under a
+    stronger adversary: a PGD attack on each test sample.
     """
 
     project_y = Ball(1.0)
@@ -32,41 +31,41 @@ class Robust(AttackedClassifier):
         shape: Sequence[int],
         classes: int,
         bounded: bool = True,
-        model: str | None = None,
-        width: int | None = None,
-        norm: Norm | None = None,
+        class_names: Sequence[str] | None = None,
+        target_scaling: TargetScaling = None,
         eta: NonNegative = 0.1,
         attack_radius: NonNegative = 0.1,
         attack_steps: Natural = 10,
+        **model: Unpack[ModelOptions],
     ) -> None:
-        network = build_model(model, shape, classes, width=width, norm=norm)
-        super().__init__(network, Attack(attack_radius, attack_steps, bounded))
-        self.y = nn.Parameter(torch.zeros(*shape))
-        self.batchable = suits_vmap(model, norm)
+        super().__init__(shape, numbered(classes, class_names), bounded, target_scaling, model)
+        embedding = self.embedding
+        self._test_attack = Attack(attack_radius, attack_steps, bounded and embedding is None)
+        self.y = nn.Parameter(
+            torch.zeros(shape if embedding is None else embedding.weight.shape[1:])
+        )
         self._eta = eta
 
-    def loss(self, batch: Sequence[Tensor]) -> Tensor:
-        inputs, labels, *_ = batch
-        logits = _perturbed_logits(self.x, inputs, self.y)
-        return cross_entropy(logits, labels) - self._eta * self.y.square().sum()
+    def loss(self, batch: Any) -> Tensor:
+        inputs, labels, _ = self.unpack(batch)
+        losses = self.losses(self._predict_perturbed(inputs), labels)
+        return losses.mean() - self._eta * self.y.square().sum()
+
+    def _predict_perturbed(self, inputs: Inputs) -> Tensor:
+        """A convolution is linear, so our cnn can convolve the perturbation once and spare each
+        sample's input gradient, which would be a quarter of the step."""
+        is_plain = self._network.is_ours and self._network.side is None
+        if not (is_plain and isinstance(self.x, nn.Sequential) and type(self.x[0]) is nn.Conv2d):
+            return self.predict(inputs, self.y)
+        layers: Any = self.x.children()
+        first, *rest = layers
+        hidden = first(inputs) + conv2d(self.y, first.weight, None, first.stride, first.padding)
+        for layer in rest:
+            hidden = layer(hidden)
+        return hidden
 
 
-def _perturbed_logits(model: nn.Module, inputs: Tensor, perturbation: Tensor) -> Tensor:
-    """model(inputs + perturbation).
-
-    A convolution is linear, so the cnn can convolve the perturbation once and spare each sample's
-    input gradient, which would be a quarter of the step.
-    """
-    first, *rest = model.children()
-    if not isinstance(model, nn.Sequential) or not isinstance(first, nn.Conv2d):
-        return model(inputs + perturbation)
-    hidden = first(inputs) + conv2d(perturbation, first.weight, None, first.stride, first.padding)
-    for layer in rest:
-        hidden = layer(hidden)
-    return hidden
-
-
-class Adversarial(AttackedClassifier):
+class Adversarial(Attacked):
     """f_i = the mean over samples of max loss(x; input + δ), with ‖δ‖∞ ≤ `radius`.
 
     Each δ is found by `steps` of PGD and never leaves its node, so there is no y. The test attack
@@ -80,19 +79,21 @@ class Adversarial(AttackedClassifier):
         shape: Sequence[int],
         classes: int,
         bounded: bool = True,
-        model: str | None = None,
-        width: int | None = None,
-        norm: Norm | None = None,
+        class_names: Sequence[str] | None = None,
+        target_scaling: TargetScaling = None,
         radius: NonNegative = 0.1,
         steps: Count = 3,
         attack_radius: NonNegative | None = None,
         attack_steps: Natural = 20,
+        **model: Unpack[ModelOptions],
     ) -> None:
-        network = build_model(model, shape, classes, width=width, norm=norm)
+        super().__init__(shape, numbered(classes, class_names), bounded, target_scaling, model)
+        bounded = bounded and self.embedding is None
         test_radius = radius if attack_radius is None else attack_radius
-        super().__init__(network, Attack(test_radius, attack_steps, bounded))
+        self._test_attack = Attack(test_radius, attack_steps, bounded)
         self._attack = Attack(radius, steps, bounded)
+        self.batchable = False
 
-    def loss(self, batch: Sequence[Tensor]) -> Tensor:
-        inputs, labels, *_ = batch
-        return cross_entropy(self.x(self._attack(self.x, inputs, labels)), labels)
+    def loss(self, batch: Any) -> Tensor:
+        inputs, labels, _ = self.unpack(batch)
+        return self.losses(self.predict_attacked(self._attack, inputs, labels), labels).mean()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -17,14 +18,18 @@ _MOST_PORTRAITS = 12
 
 @dataclass(frozen=True)
 class Picture:
-    name: str  # of its file, without ".png"
+    name: str  # of its file, without the suffix
     description: str
     versions: dict[str, bytes]  # a PNG for each horizontal axis, or one under ""
+    files: dict[str, bytes]  # by suffix
     caption: str = ""
 
 
 class Gallery:
-    def __init__(self, comparison: Comparison, *, panels: str | None, final: str | None) -> None:
+    def __init__(
+        self, comparison: Comparison, *, against: str, panels: str | None, final: str | None
+    ) -> None:
+        self._against = against
         self._comparison, self._panels, self._final = comparison, panels, final
         self._runs = [run for group in comparison.groups for run in group.runs]
         self._logged = metrics.metric_names(row for run in self._runs for row in run.metrics)
@@ -67,13 +72,15 @@ class Gallery:
 
     def _curves(self, names: Iterable[str]) -> Iterator[Picture]:
         for metric in filter(self._logged.__contains__, names):
+            draw = partial(curves.draw_metric, self._comparison, self._panels, metric)
+            files = style.figure_files(draw(metrics.AXES[self._against]))
             versions = {
-                axis: style.figure_png(
-                    curves.draw_metric(self._comparison, self._panels, metric, metrics.AXES[axis])
-                )
+                axis: files["png"]
+                if axis == self._against
+                else style.figure_png(draw(metrics.AXES[axis]))
                 for axis in self.axes
             }
-            yield Picture(self._file_name(metric), metrics.title(metric), versions)
+            yield Picture(self._file_name(metric), metrics.title(metric), versions, files)
 
     def _paths(self) -> Iterator[Picture]:
         if "grad_phi_running_mean" in self._logged:
@@ -94,8 +101,8 @@ class Gallery:
         found = [(label, run.last_samples()) for label, run in self._first_runs.items()]
         for label, path in [(label, path) for label, path in found if path][:_MOST_PORTRAITS]:
             caption = f"{label}, step {path.stem.removeprefix('step-').lstrip('0') or 0}"
-            name = self._file_name(f"samples-{label}")
-            yield Picture(name, "Samples", {"": portraits.samples_png(path)}, caption)
+            name, png = self._file_name(f"samples-{label}"), portraits.samples_png(path)
+            yield Picture(name, "Samples", {"": png}, {"png": png}, caption)
 
     def _portraits(
         self, kind: str, field: str, draw: Callable[[Run], Figure | None]
@@ -110,8 +117,10 @@ class Gallery:
                 yield self._picture(f"{kind}-{common}", figure, common)
 
     def _picture(self, name: str, figure: Figure, caption: str = "") -> Picture:
-        versions = {"": style.figure_png(figure)}
-        return Picture(self._file_name(name), figure.get_suptitle(), versions, caption)
+        files = style.figure_files(figure)
+        return Picture(
+            self._file_name(name), figure.get_suptitle(), {"": files["png"]}, files, caption
+        )
 
     def _file_name(self, wish: str) -> str:
         """Safe on any file system, and not yet in use."""

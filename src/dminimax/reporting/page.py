@@ -11,13 +11,27 @@ import jinja2
 from PIL import Image
 
 from dminimax.errors import DminimaxError
-from dminimax.reporting import tables
+from dminimax.reporting import table_files, tables
 from dminimax.reporting.curves import group_colours
 from dminimax.reporting.gallery import Gallery
 from dminimax.reporting.grouping import compare
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import Run, find_runs
 
 _MOST_PANELS = 24
+
+
+def report(folders: Sequence[str | Path], out: str | None = None, **options: Any) -> None:
+    """Of every run below these folders. An option that is None has its default."""
+    runs = find_runs(folders)
+    folder = (
+        Path(folders[0]).expanduser() / "report" if out is None else Path(str(out)).expanduser()
+    )
+    if out is None and folder.is_symlink():  # someone else's folder must not choose where we write
+        raise DminimaxError(f"{folder} is a link; name the report's folder with --out")
+    page = write_report(runs, folder, **{k: str(v) for k, v in options.items() if v is not None})
+    unfinished = sum(run.summary is None for run in runs)
+    note = f", {unfinished} unfinished or diverged" if unfinished else ""
+    print(f"Reported {len(runs)} run{'s' * (len(runs) > 1)}{note}: {page}")
 
 
 def write_report(
@@ -28,11 +42,11 @@ def write_report(
     panels: str | None = None,
     final: str | None = None,
 ) -> Path:
-    """Write `index.html` and the PNGs into `out`, and return the page's path."""
+    """Write `index.html`, the figures and the table into `out`. Returns the page's path."""
     comparison = compare(runs, [key for key in (panels, final) if key is not None])
     if (count := len(comparison.split(panels))) > _MOST_PANELS:
         raise DminimaxError(f"--panels {panels} gives {count} panels; the limit is {_MOST_PANELS}")
-    gallery = Gallery(comparison, panels=panels, final=final)
+    gallery = Gallery(comparison, against=against, panels=panels, final=final)
     if against not in gallery.axes:
         others = ", ".join(gallery.axes)
         raise DminimaxError(f"--against {against}: these runs logged none; choose from {others}")
@@ -52,9 +66,14 @@ def write_report(
         against=against,
     )
     files = {
-        f"{picture.name}.png": picture.versions.get(against) or picture.versions[""]
+        f"{picture.name}.{suffix}": content
         for pictures in sections.values()
         for picture in pictures
+        for suffix, content in picture.files.items()
+    }
+    files |= {
+        "final.csv": table_files.as_csv(comparison),
+        "final.tex": table_files.as_latex(comparison),
     }
     _write(out, files | {"index.html": page.encode(errors="replace")})
     return out / "index.html"

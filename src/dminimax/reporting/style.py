@@ -165,6 +165,17 @@ def figure_png(figure: Figure) -> bytes:
     return image_png(image.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE))
 
 
+def figure_files(figure: Figure) -> dict[str, bytes]:
+    """By suffix. The PDF's fonts are TrueType, which publishers ask for."""
+    files = {"png": figure_png(figure)}
+    figure.set_layout_engine("none")  # it is laid out now, and that takes most of the time
+    with matplotlib.rc_context({"pdf.fonttype": 42}):
+        for suffix in ("pdf", "svg"):
+            figure.savefig(buffer := io.BytesIO(), format=suffix)
+            files[suffix] = buffer.getvalue()
+    return files
+
+
 def image_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")

@@ -14,11 +14,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from dminimax.cluster.processes import Processes
 from dminimax.errors import DminimaxError, LostContact
-from dminimax.network import Network
 from dminimax.runs.storage import deserialize, read_whole, serialize, write_whole
 
-FORMAT = 1
+FORMAT = 2
 _STEP_FOLDER = re.compile(r"step-(\d+)")
 _NODES_FILE = re.compile(r"nodes-(\d+)-(\d+)\.([0-9a-f]+)\.pt")
 
@@ -28,9 +28,9 @@ _logger = logging.getLogger(__name__)
 class Checkpoints:
     """Each process reads only what its own nodes need, so hosts may have separate disks."""
 
-    def __init__(self, out: Path, network: Network, keep: int) -> None:
+    def __init__(self, out: Path, hosted: range, processes: Processes, keep: int) -> None:
         self._root, self._keep = out / "checkpoints", keep
-        self._hosted, self._processes = network.hosted, network.processes
+        self._hosted, self._processes = hosted, processes
 
     def write(self, step: int, state: Mapping[str, Any]) -> None:
         content = serialize({"format": FORMAT, "step": step, **state})
@@ -71,6 +71,9 @@ class Checkpoints:
         if faults:
             raise DminimaxError(f"no checkpoint can be resumed from: {faults[0]}")
         return None
+
+    def exist(self) -> bool:
+        return any(self._root.glob("step-*/complete"))
 
     def discard_after(self, step: int) -> None:
         """Drop the damaged or partial checkpoints of steps that are about to be run again."""

@@ -5,6 +5,7 @@ import errno
 import fcntl
 import logging
 import os
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,7 +14,16 @@ from typing import Any
 from dminimax.errors import DminimaxError
 from dminimax.runs.storage import writing
 
-_RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt")
+_RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt", "best.pt")
+_RATE = re.compile(r"[xy]'s lr|method\.([xy]\.)?lr(_[xy])?")
+_IMPLIED_BY_ABSENCE = {
+    "accumulate": 1,
+    "lr_schedule": "constant",
+    "warmup": 0,
+    "problem.freeze": False,
+    **dict.fromkeys(("validation", "best", "ema")),
+    **{f"problem.{key}": None for key in ("model", "norm", "pretrained", "image_size", "lora")},
+}
 _LOCK_SECONDS = 3.0  # for the workers of a killed launcher to notice and leave
 
 _logger = logging.getLogger(__name__)
@@ -77,13 +87,19 @@ def refuse_foreign_files(out: Path) -> None:
         )
 
 
-def check_same_run(saved: Mapping[str, Any], current: Mapping[str, Any], out: Path) -> None:
-    # A key that only one side has belongs to another release, or follows from one that both have.
-    for key in current:
-        if key in saved and saved[key] != current[key]:
-            raise DminimaxError(
-                f"cannot resume {out}: {key} was {saved[key]}, and is now {current[key]}"
-            )
+def check_same_run(saved: Mapping[str, Any], current: Mapping[str, Any], out: Path) -> list[str]:
+    """Returns the stepsizes that have been lowered, which is the one change allowed."""
+    lowered = []
+    # Any other key that one side lacks is of another release, or follows from one that both have.
+    for key, was in {**_IMPLIED_BY_ABSENCE, **saved}.items():
+        now = current.get(key, was)
+        is_rate = _RATE.fullmatch(key) and all(isinstance(v, int | float) for v in (was, now))
+        if is_rate and now < was:
+            lowered += [f"{key} is lowered from {was} to {now}"] * key.endswith("'s lr")
+        elif now != was:
+            rule = "; a stepsize may only be lowered" * bool(is_rate)
+            raise DminimaxError(f"cannot resume {out}: {key} was {was}, and is now {now}{rule}")
+    return lowered
 
 
 def _first_of(names: tuple[str, ...], out: Path) -> str | None:

@@ -1,6 +1,7 @@
 """Writing the run folder. Only rank 0 does."""
 
 import json
+import logging
 import math
 import os
 import uuid
@@ -12,7 +13,7 @@ import yaml
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
-from dminimax.reporting.run_folder import FORMAT, read_run
+from dminimax.reporting.run_folder import FORMAT, Run, read_run
 from dminimax.runs.lock import (
     Lock,
     check_same_run,
@@ -25,12 +26,15 @@ from dminimax.runs.wandb_mirror import WandbMirror
 
 _LOGS = ("metrics.jsonl", "nodes.jsonl")
 
+_logger = logging.getLogger(__name__)
+
 
 class Records:
     """Locks the folder from the start, and changes nothing in it until `begin`."""
 
     def __init__(self, out: Path, manifest: Mapping[str, Any], config: Mapping[str, Any]) -> None:
         self.last_row: dict[str, Any] = {}
+        self.row_count = 0
         self._out, self._manifest, self._config = out, manifest, config
         self._resumes = config["resume"] == "auto"
         self._mirror: WandbMirror | None = None
@@ -39,18 +43,23 @@ class Records:
             check_same_run(read_run(out).manifest.get("identity", {}), manifest["identity"], out)
         self._lock = Lock(out)
 
-    def begin(self, step: int | None) -> None:
-        """Start the folder, or take it back to the checkpoint at `step`."""
+    def begin(self, step: int | None, row_count: int = 0) -> None:
+        """Start the folder, or take it back to the checkpoint at `step`, which had so many rows."""
         out, config = self._out, self._config
         manifest = {"format": FORMAT, "id": uuid.uuid4().hex[:16], **self._manifest}
         if not self._resumes:
             refuse_existing_run(out)  # again, now that no other run can be starting here
         if has_begun(out):
             earlier = read_run(out)
-            if step is None and earlier.summary is not None:
-                raise DminimaxError(f"cannot resume {out}: it has finished, and has no checkpoint")
+            if step is None:
+                _check_fresh_start(earlier)
             manifest["id"] = earlier.manifest.get("id", manifest["id"])
             self.rewind(-1 if step is None else step)
+            if self.row_count < row_count:
+                _logger.warning(
+                    "%s has lost %d of its rows up to step %d, so its curves will have a gap",
+                    *(out / _LOGS[0], row_count - self.row_count, step),
+                )
         else:
             refuse_foreign_files(out)
             self._is_new = step is None
@@ -64,7 +73,7 @@ class Records:
         run = read_run(self._out)
         logs = (run.metrics, run.read_node_metrics())
         kept = [[row for row in rows if row["step"] <= step] for rows in logs]
-        self.last_row = kept[0][-1] if kept[0] else {}
+        self.last_row, self.row_count = kept[0][-1] if kept[0] else {}, len(kept[0])
         for name, rows in zip(_LOGS, kept, strict=True):
             write_whole(self._out / name, "".join(json.dumps(row) + "\n" for row in rows).encode())
         pictures = self._out.glob("samples/step-*.png")
@@ -74,6 +83,7 @@ class Records:
 
     def log(self, row: dict[str, float], per_node: Mapping[str, list[float]]) -> None:
         self._add_running_mean(row)
+        self.row_count += 1
         self.last_row = {name: _finite_or_none(value) for name, value in row.items()}
         node_row = {name: [_short(value) for value in values] for name, values in per_node.items()}
         for name, line in zip(
@@ -100,10 +110,11 @@ class Records:
         if self._mirror is not None:
             self._mirror.log_samples(step, path)
 
-    def save_model(self, players: Mapping[str, Mapping[str, Tensor]]) -> None:
-        write_whole(self._out / "model.pt", serialize(players))
+    def save_model(self, players: Mapping[str, Mapping[str, Tensor]], name: str) -> None:
+        write_whole(self._out / name, serialize(players))
 
-    def finish(self) -> None:
+    def finish(self, extras: Mapping[str, float]) -> None:
+        self.last_row |= {name: _finite_or_none(value) for name, value in extras.items()}
         write_whole(self._out / "summary.json", json.dumps(self.last_row, indent=2).encode())
         self._finished = True
 
@@ -124,6 +135,23 @@ class Records:
             total = before * (self.last_row.get("grad_phi_running_mean") or 0.0)
             total += (row["step"] - before) * row["grad_phi_norm_sq"]
             row["grad_phi_running_mean"] = total / row["step"]
+
+
+def _check_fresh_start(earlier: Run) -> None:
+    """For a folder with no checkpoint."""
+    out = earlier.folder
+    if earlier.summary is not None:
+        raise DminimaxError(f"cannot resume {out}: it has finished, and has no checkpoint")
+    if (out / "model.pt").exists():
+        raise DminimaxError(
+            f"cannot resume {out}: its checkpoints are gone, and starting afresh would overwrite "
+            "its model.pt. Choose another folder, with init_from to go on from that model"
+        )
+    if reached := max((row["step"] for row in earlier.metrics), default=0):
+        _logger.warning(
+            "%s has no checkpoint, so it starts afresh, and its rows up to step %d are replaced",
+            *(out, reached),
+        )
 
 
 def _finite_or_none(value: float) -> float | None:

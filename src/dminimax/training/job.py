@@ -1,20 +1,23 @@
 """Everything that the loop is given."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from dminimax.cluster.processes import Timeout
 from dminimax.data.sampler import Workers
 from dminimax.data.shards import Shards
+from dminimax.errors import OptionError
 from dminimax.graphs import Graph
 from dminimax.methods import Method
 from dminimax.problem import Problem
 from dminimax.sets import Projection
-from dminimax.settings.options import Count, Flag, Natural, Options
+from dminimax.settings.options import Count, Flag, Natural, Options, Positive
 
 _MOST_LISTED_EDGES = 20_000
 
@@ -36,6 +39,30 @@ class Settings(Options):
     gradient_samples: Natural
     checkpoint_every: Natural
     keep_checkpoints: Count
+    accumulate: Annotated[Count, Field(le=100_000)]
+    lr_schedule: Literal["constant", "cosine", "linear"]
+    warmup: Natural
+    validation: Annotated[Positive, Field(lt=1)] | None
+    best: Any
+    patience: Count | None
+    ema: Annotated[Positive, Field(lt=1)] | None
+    init_from: Any
+
+    @model_validator(mode="after")
+    def _check_effect(self) -> Self:
+        if not isinstance(self.best, str | bool | None):
+            raise OptionError(f"best must name a metric, not {self.best!r}")
+        if self.patience is not None and not (self.best and self.eval_every):
+            raise OptionError("patience has no effect without best, and an eval_every above 0")
+        return self
+
+    def lr_factor(self, step: int) -> float:
+        """For the step that follows this many."""
+        if step < self.warmup:
+            return (step + 1) / self.warmup
+        done = (step - self.warmup) / max(1, self.steps - self.warmup)
+        decays = {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done}
+        return decays.get(self.lr_schedule, 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,10 +100,18 @@ class Job:
             "graph": {
                 "name": graph.name,
                 "nodes": graph.size,
+                "labels": graph.labels,
                 "rho": graph.rho,
                 "edges": graph.edges() if graph.most_edges <= _MOST_LISTED_EDGES else None,
             },
             "class_names": shards and shards.class_names,
             "label_counts": shards and shards.label_counts,
             "standardisation": shards and shards.standardisation,
+            "data": shards
+            and {
+                "facts": shards.facts(self.settings.weighting),
+                "group_names": shards.group_names,
+                "site_names": shards.site_names,
+                "span": shards.span,
+            },
         }

@@ -11,17 +11,15 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dminimax.cluster.preemption import StopRequests
-from dminimax.cluster.processes import SETUP_SECONDS
-from dminimax.network import Network
-from dminimax.runs.checkpoints import Checkpoints
-from dminimax.runs.lock import refuse_existing_run
-from dminimax.runs.records import Records
-from dminimax.training import snapshots
-from dminimax.training.evaluation import Evaluator
+from dminimax.training import stationarity
 from dminimax.training.job import Job
-from dminimax.training.nodes import make_nodes
+from dminimax.training.run import Run
+from dminimax.training.weights import trained_players
 
-_SHOWN = ("loss", "grad_norm_sq", "test_accuracy", "auc", "classifier_frechet_distance", "fid")
+_SHOWN = (
+    *("loss", "grad_norm_sq", "test_accuracy", "auc", "test_mse"),
+    *("classifier_frechet_distance", "fid"),
+)
 
 
 def train(job: Job, give_up: Callable[[str], object]) -> dict[str, Any]:
@@ -30,185 +28,118 @@ def train(job: Job, give_up: Callable[[str], object]) -> dict[str, Any]:
     `give_up` reports a reason and ends the process, when a stop request finds a rank missing.
     """
     with contextlib.ExitStack() as cleanup:
-        return _Run(job, cleanup).train(give_up)
+        run = Run(job, cleanup)
+        progress = cleanup.enter_context(_progress_bar(run))
 
-
-class _Run:
-    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
-        self.job, self.settings = job, job.settings
-        self.network = Network(job.graph, timeout=job.settings.timeout, **job.gossip)
-        cleanup.callback(self.network.close)
-        self.processes = self.network.processes
-        self.nodes = make_nodes(job)
-        cleanup.callback(self.nodes.close)
-        self.optimizer = self.nodes.make_optimizer(self.network)
-        self.evaluator = Evaluator(self.nodes, self.network)
-        self.checkpoints = Checkpoints(job.out, self.network, job.settings.keep_checkpoints)
-        self.step, self.seconds = 0, 0.0
-        self.saved_step: int | None = None
-        self.evaluated_step: int | None = None
-        self.records: Records | None = None
-        with self.processes.allowing(SETUP_SECONDS):
-            self.open_folder(cleanup)
-        self.progress = cleanup.enter_context(self.make_progress_bar())
-
-    def open_folder(self, cleanup: contextlib.ExitStack) -> None:
-        """Whatever may refuse the run comes before the first change to its folder."""
-        with self.processes.sharing_errors():
-            if not self.job.resume:
-                refuse_existing_run(self.job.out)
-        with self.processes.sharing_errors():
-            if self.network.rank == 0:
-                self.records = Records(self.job.out, self.job.manifest(), self.job.config)
-                cleanup.callback(self.records.close)
-        self.evaluator.prepare()
-        if self.job.resume:
-            self.restore()
-        with self.processes.sharing_errors():
-            if self.records is not None:
-                self.records.begin(self.saved_step)
-        self.checkpoints.discard_after(self.step)
-        if self.saved_step is not None:
-            means = self.optimizer._survey().means
-            with self.processes.sharing_errors():
-                self.save_model(means)  # a kill may have come between the checkpoint and the model
-            if self.network.rank == 0:
-                print(f"Resuming {self.job.out} after step {self.step}", file=sys.stderr)
-
-    def train(self, give_up: Callable[[str], object]) -> dict[str, Any]:
         def give_up_below_bar(reason: str) -> None:
-            self.progress.close()
+            progress.close()
             give_up(reason)
 
-        settings = self.settings
-        with StopRequests(self.processes, give_up_below_bar) as stop:
-            if self.saved_step is None:
-                self.log(None, evaluate=True)
-            while self.step < settings.steps:
-                if not stop.may_begin(self.step + 1):
-                    self.save()
-                    stop.raise_if_asked(self.step)
-                losses = self.take_step()
-                evaluate = self.step == settings.steps or self.is_due(settings.eval_every)
-                if evaluate or self.is_due(settings.log_every):
-                    self.log(losses, evaluate=evaluate)
-                if self.is_due(settings.checkpoint_every):
-                    self.save()
-            self.finish()
-            stop.raise_if_asked(self.step)  # or a sweep would go on to its next job
-        return self.processes.gather(self.records and self.records.last_row)[0]
+        with StopRequests(run.processes, give_up_below_bar) as stop:
+            _loop(run, stop, progress)
+        return run.processes.gather(run.records and run.records.last_row)[0]
 
-    def take_step(self) -> list[Tensor] | Tensor:
-        started = time.perf_counter()
-        with self.processes.aborting_on_error():
-            losses = self.optimizer.step(self.closure)
-        self.step += 1
-        self.seconds += time.perf_counter() - started
-        self.progress.update()
-        return losses
 
-    def finish(self) -> None:
-        if self.evaluated_step != self.step:  # resumed, with `steps` lowered to where it was
-            with self.processes.sharing_errors():
-                if self.records is not None:
-                    self.records.rewind(self.step - 1)
-            self.log(None, evaluate=True)
-        self.save()
-        with self.processes.sharing_errors():
-            if self.records is not None:
-                self.records.finish()
+def _loop(run: Run, stop: StopRequests, progress: tqdm) -> None:
+    settings = run.job.settings
 
-    def closure(self) -> list[Tensor] | Tensor:
-        request = self.optimizer.request
-        self.optimizer.zero_grad()
-        return self.nodes.backward(request.players, request.same_sample)
+    def is_due(every: int) -> bool:
+        return every > 0 and run.step % every == 0
 
-    def is_due(self, every: int) -> bool:
-        return every > 0 and self.step % every == 0
+    if run.saved_step is None:
+        _log(run, None, progress, evaluate=True)
+    while run.step < settings.steps and not (run.best and run.best.is_out_of_patience):
+        if not stop.may_begin(run.step + 1):
+            run.save()
+            stop.raise_if_asked(run.step)
+        losses = _take_step(run)
+        progress.update()
+        evaluate = run.step == settings.steps or is_due(settings.eval_every)
+        if evaluate or is_due(settings.log_every):
+            _log(run, losses, progress, evaluate=evaluate)
+        if is_due(settings.checkpoint_every):
+            run.save()
+    if run.evaluated_step != run.step:  # resumed, with `steps` lowered to where it was
+        run.take_back_last_row()
+        _log(run, None, progress, evaluate=True)
+    run.finish()
+    if run.step < settings.steps and run.processes.rank == 0:
+        message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
+        progress.write(message, sys.stderr)
+    stop.raise_if_asked(run.step)  # or a sweep would go on to its next job
 
-    def log(self, losses: list[Tensor] | Tensor | None, *, evaluate: bool) -> None:
-        """One collective, for the mean. Each node's distance from it is then sent to rank 0."""
-        self.count_queued_work()
-        survey = self.optimizer._survey()
-        columns = (
-            [] if losses is None else [torch.hstack(losses) if isinstance(losses, list) else losses]
-        )
-        table = self.network.table_at_first(torch.column_stack([survey.rows, *columns]))
-        # Without data the gradient is exact and cheap, so every row has it.
-        is_measured = evaluate or self.job.shards is None
-        measured = self.measure(survey.means, evaluate) if is_measured else {}
-        if evaluate:
-            self.evaluated_step = self.step
-        if table is None or self.records is None:
-            return
+
+def _take_step(run: Run) -> Tensor:
+    optimizer, started = run.optimizer, time.perf_counter()
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        return run.nodes.backward(optimizer.request.players, optimizer.request.same_sample)
+
+    factor = run.job.settings.lr_factor(run.step)
+    for group in optimizer.param_groups:
+        group["lr"] = factor * run.job.method.group_defaults(group["player"])["lr"]
+    with run.processes.aborting_on_error():
+        losses = optimizer.step(closure)
+        run.step += 1
+        run.nodes.after_step(run.step)
+    run.growth.note(run.step, losses)
+    if run.ema is not None:
+        run.ema.update()
+    run.seconds += time.perf_counter() - started
+    return losses
+
+
+def _log(run: Run, losses: Tensor | None, progress: tqdm, *, evaluate: bool) -> None:
+    """One collective, for the mean. Each node's distance from it is then sent to rank 0."""
+    survey = run.survey()
+    columns = [survey.rows] if losses is None else [survey.rows, losses]
+    table = run.network.table_at_first(torch.column_stack(columns))
+    row: dict[str, float] = {"step": run.step, "seconds": run.seconds}
+    per_node: dict[str, list[float]] = {}
+    if table is not None:
         metrics, per_node = survey.summarize(table[:, : survey.rows.shape[1]])
-        row = {"step": self.step, "seconds": self.seconds, **metrics}
-        if self.step == 0:  # nothing has been accumulated yet
+        row |= metrics
+        if run.step == 0:  # nothing has been accumulated yet
             row = {k: v for k, v in row.items() if not k.startswith(("stepsize", "zeta"))}
             per_node = {}
         if losses is not None:
             row["loss"], per_node["loss"] = table[:, -1].mean().item(), table[:, -1].tolist()
-        row |= {key: value for key, value in measured.items() if key not in row}
-        if measured:
-            self.progress.set_postfix({k: row[k] for k in _SHOWN if k in row}, refresh=False)
-        with self.processes.deferring_errors():
-            self.records.log(row, per_node)
+    # Without data the gradient is exact and cheap, so every row has it.
+    if evaluate or run.job.shards is None:
+        with run.holding_model(survey):
+            _measure(run, row, evaluate=evaluate)
+        progress.set_postfix({k: row[k] for k in _SHOWN if k in row}, refresh=False)
+    if run.records is not None:
+        with run.processes.deferring_errors():
+            run.records.log(row, per_node)
 
-    def measure(self, means: dict[str, Tensor], evaluate: bool) -> dict[str, float]:
-        with self.processes.aborting_on_error(), self.optimizer._holding(means):
-            metrics = self.evaluator.position() | self.evaluator.stationarity()
-            if evaluate:
-                metrics |= self.evaluator.test()
-                if self.records is not None and (images := self.evaluator.samples()) is not None:
-                    self.records.save_samples(self.step, images)
-        return metrics
 
-    def save(self) -> None:
-        """Three collectives: the survey, and two in which all hear that the files are written."""
-        if self.saved_step == self.step:
-            return
-        self.count_queued_work()
-        with self.processes.deferring_errors():
-            if self.records is not None:
-                self.records.sync()
-        means = self.optimizer._survey().means  # a diverged state must not displace a good one
-        with self.processes.sharing_errors():
-            state = snapshots.capture(self.nodes, self.optimizer)
-            state.update(seconds=self.seconds, evaluated_step=self.evaluated_step)
-            self.checkpoints.write(self.step, state)
-        with self.processes.sharing_errors():
-            self.checkpoints.mark_complete(self.step)
-            self.save_model(means)
-        self.checkpoints.discard_old()
-        self.saved_step = self.step
+def _measure(run: Run, row: dict[str, float], *, evaluate: bool) -> None:
+    with run.processes.aborting_on_error():
+        nodes = run.nodes
+        measured = stationarity.position(nodes) | stationarity.gradient_norms(nodes, run.network)
+        if evaluate:
+            measured |= run.scorer.held_out()
+            run.evaluated_step = run.step
+            if run.records is not None and (images := run.scorer.samples()) is not None:
+                run.records.save_samples(run.step, images)
+    row |= {key: value for key, value in measured.items() if key not in row}
+    if evaluate and run.best is not None:
+        with run.processes.sharing_errors():
+            if run.records is not None:
+                run.best.consider(row, measured, lambda: trained_players(nodes.first))
+        run.best.misses = run.processes.gather(run.best.misses)[0]
 
-    def save_model(self, means: dict[str, Tensor]) -> None:
-        if self.records is not None:
-            with self.optimizer._holding(means):
-                self.records.save_model(snapshots.plain_players(self.nodes.first))
 
-    def restore(self) -> None:
-        parts = self.checkpoints.load_newest()
-        if parts is not None:
-            with self.processes.sharing_errors():
-                snapshots.restore(parts, self.nodes, self.optimizer)
-            self.step = self.saved_step = parts[0]["step"]
-            self.seconds, self.evaluated_step = parts[0]["seconds"], parts[0]["evaluated_step"]
-
-    def count_queued_work(self) -> None:
-        if self.job.device.type == "cuda":
-            started = time.perf_counter()
-            torch.cuda.synchronize(self.job.device)
-            self.seconds += time.perf_counter() - started
-
-    def make_progress_bar(self) -> tqdm:
-        return tqdm(
-            desc=self.job.method.name,
-            total=self.settings.steps,
-            initial=self.step,
-            unit="step",
-            disable=self.network.rank != 0,
-            mininterval=0.1 if sys.stderr.isatty() else 30,  # a log file keeps every redraw
-            maxinterval=60,
-            dynamic_ncols=True,
-        )
+def _progress_bar(run: Run) -> tqdm:
+    return tqdm(
+        desc=run.job.method.name,
+        total=run.job.settings.steps,
+        initial=run.step,
+        unit="step",
+        disable=run.processes.rank != 0,
+        mininterval=0.1 if sys.stderr.isatty() else 30,  # a log file keeps every redraw
+        maxinterval=60,
+        dynamic_ncols=True,
+    )

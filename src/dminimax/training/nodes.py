@@ -16,6 +16,7 @@ from dminimax.optim.backward import backward_into
 from dminimax.optim.minimax import Minimax
 from dminimax.problem import Problem
 from dminimax.settings.randomness import seed_globals
+from dminimax.training.feed import Feed
 from dminimax.training.job import Job
 
 Loss = Tensor | tuple[Tensor, Tensor]
@@ -30,7 +31,8 @@ class Nodes:
         self.first = next(iter(self.problems.values()))
         self.parameters = {node: players_of(problem) for node, problem in self.problems.items()}
         self.draws = 0
-        self._dtype = getattr(torch, job.settings.dtype)
+        dtype = getattr(torch, job.settings.dtype)
+        self.feeds = {node: Feed(each, job.device, dtype) for node, each in self.problems.items()}
         self._weights = {node: job.weight(node) for node in self.problems}
         self._takes_players = "players" in inspect.signature(self.first.loss).parameters
         self._sets: Any = {f"project_{name}": each for name, each in job.projections.items()}
@@ -41,20 +43,35 @@ class Nodes:
                 batch_size=job.settings.batch_size,
                 seed=job.settings.seed,
                 workers=job.settings.loader_workers,
+                as_items=self.first.collate is not None,
             )
-        self._batches: Sequence[Any] = []
+        self._drawn: dict[int, Sequence[Any]] = {}  # the nodes' batches, by the draw's number
 
     def make_optimizer(self, network: Network) -> Minimax:
         xs, ys = ([getattr(p, name, None) for p in self.problems.values()] for name in "xy")
         return Minimax.for_nodes(xs, ys, self.job.method, network, **self._sets)
 
-    def backward(self, players: str, same_sample: bool) -> list[Tensor] | Tensor:
+    def backward(self, players: str, same_sample: bool) -> Tensor:
         """Put these players' gradients on the next sample in `.grad`; returns the nodes' losses."""
+        count = self.job.settings.accumulate
         if not same_sample:
-            self.draws += 1
-            if self._sampler is not None:
-                self._batches = [self.place(batch) for batch in self._sampler.draw(self.draws - 1)]
-        return self._backward(players)
+            self._drawn = {self.draws + k + 1: self._draw(self.draws + k) for k in range(count)}
+            self.draws += count
+        losses = [self._backward(draw, players, 1 / count) for draw in self._drawn]
+        return losses[0] if count == 1 else torch.stack(losses).mean(0)
+
+    def check_first_batch(self) -> None:
+        """So that data which cannot be collated is named before the run begins."""
+        for node, samples in list(self.job.shards.train.items())[:1] if self.job.shards else ():
+            size = self.job.settings.batch_size
+            list(self.feeds[node].batches([samples], size, limit=size))
+
+    @torch.no_grad()
+    def after_step(self, step: int) -> None:
+        if type(self.first).after_step is not Problem.after_step:
+            for node, problem in self.problems.items():
+                seed_globals(self.job.settings.seed, "after", node, step)
+                problem.after_step(step)
 
     def backward_exact(self) -> None:
         """The noiseless gradients of a problem without data."""
@@ -84,26 +101,28 @@ class Nodes:
         trained = [copies for copies in pieces if copies[0].requires_grad]
         return torch.cat([sum(map(_gradient, c[1:]), _gradient(c[0])).flatten() for c in trained])
 
-    def place(self, batch: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        device = self.job.device
-        return tuple(
-            part.to(device, self._dtype if part.is_floating_point() else None, non_blocking=True)
-            for part in batch
-        )
-
     def close(self) -> None:
         if self._sampler is not None:
             self._sampler.close()
 
-    def _backward(self, players: str) -> list[Tensor] | Tensor:
-        return [
-            self.backward_node(node, self._batch(row, node), players)
+    def _draw(self, index: int) -> list[Any]:
+        batches = self._sampler.draw(index) if self._sampler is not None else []
+        for row, (node, drawn) in enumerate(zip(self.problems, batches, strict=False)):
+            if self.first.collate is not None:
+                seed_globals(self.job.settings.seed, "collate", node, index)
+            batches[row] = self.feeds[node].place(drawn)
+        return batches
+
+    def _backward(self, draw: int, players: str, share: float) -> Tensor:
+        losses = [
+            self.backward_node(node, self._batch(draw, row, node), players, share)
             for row, node in enumerate(self.problems)
         ]
+        return torch.hstack(losses)
 
-    def _batch(self, row: int, node: int) -> Any:
-        seed_globals(self.job.settings.seed, "draw", node, self.draws)
-        return self._batches[row] if self._batches else self.problems[node].noise()
+    def _batch(self, draw: int, row: int, node: int) -> Any:
+        seed_globals(self.job.settings.seed, "draw", node, draw)
+        return self._drawn[draw][row] if self._drawn[draw] else self.problems[node].noise()
 
     def _keywords(self, players: str) -> dict[str, str]:
         return {"players": players} if self._takes_players else {}
@@ -145,6 +164,8 @@ class BatchedNodes(Nodes):
         for row, problem in enumerate(self.problems.values()):  # evaluation goes through these
             for name, parameter in problem.named_parameters():
                 parameter.data = self._stacked[name].data[row]
+            for name, buffer in problem.named_buffers():  # so do a resume and `after_step`
+                buffer.data = self._buffers[name].data[row]
         return optimizer
 
     def backward_exact(self) -> None:
@@ -161,13 +182,19 @@ class BatchedNodes(Nodes):
             return super().summed_gradient(name)
         return torch.cat([_gradient(tensor).sum(0).flatten() for tensor in self._players[name]])
 
-    def _backward(self, players: str) -> Tensor:
-        if not self._batches and self.first.noise() is None:
-            return self._backward_stacked(None, players)
-        batches = self._batches or [self._batch(*place) for place in enumerate(self.problems)]
-        return self._backward_stacked(default_collate(list(batches)), players)
+    def _backward(self, draw: int, players: str, share: float) -> Tensor:
+        if not self._drawn[draw] and self.first.noise() is None:
+            return self._backward_stacked(None, players, share)
+        batches = self._drawn[draw] or [self._batch(draw, *at) for at in enumerate(self.problems)]
+        try:
+            stacked = default_collate(list(batches))
+        except (RuntimeError, TypeError) as error:
+            raise DminimaxError(
+                f"the nodes' batches cannot be stacked for vmap; set batch_nodes=false ({error})"
+            ) from error
+        return self._backward_stacked(stacked, players, share)
 
-    def _backward_stacked(self, batch: Any, players: str) -> Tensor:
+    def _backward_stacked(self, batch: Any, players: str, share: float = 1.0) -> Tensor:
         def one_node(*values: Any) -> Loss:
             own = dict(zip(tensors, values, strict=False))
             own_batch = None if batch is None else values[-1]
@@ -186,7 +213,8 @@ class BatchedNodes(Nodes):
             raise DminimaxError(
                 f"this problem's loss does not run under vmap; set batch_nodes=false ({error})"
             ) from error
-        return _differentiate(losses, self._players, players, self._weight_column, per_node=True)
+        weights = share * self._weight_column
+        return _differentiate(losses, self._players, players, weights, per_node=True).flatten()
 
 
 def make_nodes(job: Job) -> Nodes:

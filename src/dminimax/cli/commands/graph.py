@@ -15,16 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    import hydra
-
-    from dminimax.cli.config.composed import CONF, plain, readable_errors
-    from dminimax.cli.config.overrides import for_hydra
-    from dminimax.cli.config.recipe import build_graph
+    from dminimax.cli.composed import compose
+    from dminimax.cli.overrides import for_hydra
+    from dminimax.config.recipe import build_graph
     from dminimax.graphs.description import describe
 
-    with readable_errors(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-        config = plain(hydra.compose("config", [*map(for_hydra, arguments.overrides)]))
-    graph = build_graph(config)
+    graph = build_graph(compose([*map(for_hydra, arguments.overrides)]))
     print(describe(graph))
     if arguments.draw is not None:
         from dminimax.reporting.drawing import draw_graph

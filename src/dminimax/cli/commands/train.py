@@ -10,16 +10,15 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from dminimax.cli import exits
-from dminimax.cli.commands import report
-from dminimax.cli.config.composed import CONF, plain, readable_errors
-from dminimax.cli.config.overrides import as_typed
-from dminimax.cli.launch.invocation import Invocation
+from dminimax.cli.composed import plain, readable_errors
+from dminimax.cli.invocation import Invocation
+from dminimax.cli.overrides import as_typed
+from dminimax.cli.resuming import with_saved_values
 from dminimax.cli.sweeps import JobFailed, ending_any_sweep
-from dminimax.errors import require_one_of
+from dminimax.config.keys import CONF
+from dminimax.launch import exits
 
 _LONGEST_GROUP = 128  # W&B refuses more
-_DEFAULT_OBJECTIVES = ("test_accuracy", "auc", "grad_norm_sq", "loss", "step")
 
 
 def run(words: list[str]) -> None:
@@ -59,22 +58,16 @@ def _run_job(composed: DictConfig, state: Any, invocation: Invocation) -> float 
     config["out"] = str(out)
     if in_sweep and config["wandb"]["group"] is None:
         config["wandb"]["group"] = os.path.relpath(state.sweep.dir)[-_LONGEST_GROUP:]
-    report_options = config.pop("report")
+    if in_sweep:
+        config["report"] = None  # one follows the whole sweep
 
-    # This waits for torch, which --help and a mistyped key should not.
-    from dminimax.cli.launch.placing import launch
+    # These wait for torch, which --help and a mistyped key should not.
+    from dminimax.launch.placing import launch
+    from dminimax.launch.running import Request
+    from dminimax.training.best import objective
 
     overrides = [*map(as_typed, state.overrides.task)]
-    summary = launch(config, overrides, invocation.resume_command(out, state))
-    if summary is None:
-        return None
-    if report_options is not None and not in_sweep and exits.is_first_rank():
-        report.run_after_training(out, report_options)
-    return _objective(config["objective"], summary)
-
-
-def _objective(name: str | None, summary: dict[str, Any]) -> float:
-    if name is None:
-        name = next(key for key in _DEFAULT_OBJECTIVES if key in summary)
-    require_one_of("objective", name, summary)
-    return math.nan if summary[name] is None else summary[name]
+    summary = launch(
+        Request(config, overrides, with_saved_values, invocation.resume_advice(out, state))
+    )
+    return None if summary is None else objective(config["objective"], summary)

@@ -1,0 +1,10 @@
+# @package _global_
+# A classifier under demographic parity between the data's groups.
+problem:
+  _target_: dminimax.problems.Fair
+stepsizes:
+  constant: [0.1, 0.1]
+  extragradient: [0.01, 0.01]
+  adagradnorm: [1.0, 1.0]
+  adagrad: [0.03, 0.1]
+  adam: [0.003, 0.003]

@@ -1,1 +1,0 @@
-"""From overrides and YAML to the objects of a job."""

@@ -1,1 +1,0 @@
-"""Where a job runs, and how it is run again."""

@@ -1,0 +1,193 @@
+"""From a plain config to the objects of a job."""
+
+import copy
+import inspect
+import json
+import warnings
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from dminimax import sets
+from dminimax.cluster.processes import Processes
+from dminimax.config.components import Component, Given, recorded
+from dminimax.config.recipe import Recipe
+from dminimax.data.shards import Shards, distribute
+from dminimax.errors import DminimaxError, OptionError
+from dminimax.methods import Method
+from dminimax.methods.order import ANCHORED
+from dminimax.network.network import local_device
+from dminimax.network.placement import Placement
+from dminimax.problem import Problem
+from dminimax.problems import Bilinear
+from dminimax.settings.randomness import seed_globals
+from dminimax.training.job import Job
+
+_SAME_ON_RESUME = (
+    *("seed", "batch_size", "dtype", "autocast", "weighting", "accumulate"),
+    *("lr_schedule", "warmup", "validation", "best", "ema"),
+)
+
+
+def assemble(
+    config: dict[str, Any], overrides: list[str], processes: Processes, *, sample: bool = False
+) -> Job:
+    """A collective. With `sample`, only the first hosted node's problem is built."""
+    with processes.sharing_errors():
+        recipe = Recipe(config, overrides)
+        config, settings, graph = recipe.config, recipe.settings, recipe.graph
+        torch.set_default_dtype(getattr(torch, settings.dtype))
+        device = choose_device(config["device"])
+    _require_agreement(recorded(config), processes)
+    hosted = Placement(graph.size, processes.count).hosted(processes.rank)
+    facts, shards = {"nodes": graph.size, "seed": settings.seed}, None
+    if recipe.source is not None:
+        shards = distribute(
+            recipe.source.target,
+            recipe.source.arguments(),
+            recipe.partition,
+            **facts,
+            hosted=hosted,
+            gather=processes.gather,
+            validation=settings.validation,
+        )
+        facts |= shards.facts(settings.weighting)
+    with processes.sharing_errors():
+        problems = _problems(recipe.problem, hosted[: 1 if sample else None], facts, device)
+        projections = {name: _projection(config, problems[hosted[0]], name) for name in "xy"}
+    _warn_of_failure(problems[hosted[0]], recipe.method)
+    config = recorded(config)
+    return Job(
+        settings=settings,
+        graph=graph,
+        gossip=config["network"],
+        method=recipe.method,
+        projections=projections,
+        problems=problems,
+        shards=shards,
+        device=device,
+        out=Path(config["out"]),
+        resume=config["resume"] == "auto",
+        config=config,
+        overrides=overrides,
+        identity=_identity(recipe, shards),
+    )
+
+
+def choose_device(name: str) -> torch.device:
+    device = torch.device("cpu") if name == "cpu" else local_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.deterministic = True  # or a resumed run would not repeat
+    elif name == "cuda":
+        raise OptionError("device is cuda, but torch finds no GPU on this host")
+    return device
+
+
+def build_problem(component: Component, node: int, facts: dict[str, Any]) -> Problem:
+    seed_globals(facts["seed"], "model")
+    problem: Problem = component(node=node, **facts)
+    for name, allowed in (("x", ()), ("y", (type(None),))):
+        player = getattr(problem, name, None)
+        if not isinstance(player, (nn.Module, nn.Parameter, *allowed)):
+            raise DminimaxError(f"{component.name} must set self.{name} to a module or a parameter")
+        if isinstance(player, nn.Module) and not any(each.training for each in player.modules()):
+            player.train()  # as from_pretrained leaves a model. Mixed modes are meant
+    if problem.shares_frozen and component.asks_for("node"):
+        raise DminimaxError(f"{component.name} asks for node, so it cannot set shares_frozen")
+    return problem.to(torch.get_default_dtype())
+
+
+def _problems(
+    component: Component, hosted: range, facts: dict[str, Any], device: torch.device
+) -> dict[int, Problem]:
+    first = build_problem(component, hosted[0], facts).to(device)
+    frozen = {id(p): p for p in first.parameters() if not p.requires_grad}
+    return {hosted[0]: first} | {
+        node: copy.deepcopy(first, dict(frozen))
+        if first.shares_frozen
+        else build_problem(component, node, facts).to(device)
+        for node in hosted[1:]
+    }
+
+
+def _warn_of_failure(problem: Problem, method: Method) -> None:
+    if isinstance(problem, Bilinear) and method.order not in ANCHORED:
+        warnings.warn(
+            f"{method.name} does not look ahead, so on a bilinear game it is expected to circle or "
+            "diverge; extragradient and dposg converge",
+            stacklevel=1,
+        )
+
+
+def _projection(config: dict[str, Any], problem: Problem, player: str) -> sets.Projection | None:
+    key = f"project_{player}"
+    component, own = Component(key, config[key]), getattr(problem, key)
+    if inspect.ismethod(own) and not inspect.signature(own).parameters:
+        own = own.__func__  # a function of the vector alone, which the class body took for a method
+    is_own = "_target_" not in config[key]
+    if is_own and type(own).__module__ == sets.__name__:  # so that its options can be changed
+        described = {"_target_": f"{sets.__name__}.{type(own).__name__}", **vars(own)}
+        component = Component(key, described | component.options)
+    config[key] = component.resolved()
+    if component.target is None:
+        if component.options:
+            raise DminimaxError(
+                f"{key}.{next(iter(component.options))} needs a set that has this option, "
+                f"as in {key}=ball {key}.radius=2"
+            )
+        return own if is_own else None
+    if getattr(problem, player, None) is None:
+        raise DminimaxError(f"{key} cannot apply: {type(problem).__name__} has no y")
+    if inspect.isclass(component.target) or isinstance(component.target, Given):
+        return component()
+    try:
+        inspect.signature(component.target).bind("the vector", **component.options)
+    except TypeError as error:
+        raise DminimaxError(f"{key}: {component.name} cannot be called: {error}") from error
+    except ValueError:
+        pass  # built-in functions, such as torch.relu, have no signature to check
+    return partial(component.target, **component.options)
+
+
+def _require_agreement(config: dict[str, Any], processes: Processes) -> None:
+    """Paths and devices may differ between hosts. The data itself is compared when it is loaded."""
+    own_to_host = ("data.", "graph.", "device", "out", "wandb.", "loader_workers", "init_from")
+    facts = {key: value for key, value in _flat(config).items() if not key.startswith(own_to_host)}
+    processes.require_agreement(facts)
+
+
+def _identity(recipe: Recipe, shards: Shards | None) -> dict[str, Any]:
+    config, graph = recorded(recipe.config), recipe.graph
+    groups = ("problem", "method", "project_y", "project_x", "partition", "network")
+    identity = _flat({key: config[key] for key in ("nodes", *groups, *_SAME_ON_RESUME)})
+    for name in "xy":  # wherever they came from: a checkpoint would silently overrule them
+        identity |= {f"{name}'s {k}": v for k, v in recipe.method.group_defaults(name).items()}
+    if isinstance(given := recipe.problem.target, Given):  # its options are its plain attributes
+        plain = {k: v for k, v in vars(given.value).items() if isinstance(v, int | float | str)}
+        identity |= {
+            f"the problem's {key}": plain[key]
+            for key in plain
+            if key not in ("training", "_is_known_to_fit") and plain[key] == plain[key]
+        }
+    identity |= {
+        "graph": graph.name,
+        "the fingerprint of graph's weights": graph.fingerprint,
+        "data._target_": config["data"]["_target_"],
+        "the fingerprint of data": shards and shards.fingerprint,
+    }
+    return json.loads(json.dumps(identity))  # as it will be read back
+
+
+def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.")
+            if isinstance(value, dict)
+            else {f"{prefix}{key}": value}
+        )
+    return flat

@@ -1,0 +1,58 @@
+"""Which code a run folder may name. It may be someone else's, so `os.system` is not among it."""
+
+import importlib.util
+import inspect
+import pkgutil
+import site
+import sysconfig
+from functools import cache
+from pathlib import Path
+
+import yaml
+from torch import nn, optim
+
+from dminimax.config.keys import CONF
+from dminimax.errors import DminimaxError
+from dminimax.methods import Method
+
+
+def require_trusted(key: str, name: object, folder: Path) -> None:
+    """A built-in choice, a model, optimizer or rule class, or the user's own code."""
+    if str(name).startswith("<"):
+        raise DminimaxError(
+            f"{folder} was trained from Python, on an object; add {key}=MODULE.NAME"
+        )
+    if name is not None and str(name) not in _built_in() and not _is_harmless(str(name), folder):
+        raise DminimaxError(
+            f"{folder / 'config.yaml'} names {name}, which is not here or is not run on a folder's "
+            f"word alone. If you trust it, add {key}={name}"
+        )
+
+
+@cache
+def _built_in() -> set[str]:
+    files = [yaml.safe_load(path.read_text(encoding="utf-8")) for path in CONF.glob("*/*.yaml")]
+    targets = {file.get("problem", file).get("_target_") for file in files}
+    return targets | {"dminimax.methods.per_player"}
+
+
+def _is_harmless(name: str, folder: Path) -> bool:
+    parts = name.replace(":", ".").split(".")
+    try:
+        spec = importlib.util.find_spec(parts[0])
+        # Importing runs code too, so none may come from the folder itself.
+        roots = [*(spec.submodule_search_locations or [str(spec.origin)])] if spec else []
+        places = [Path(root, *parts[1:-1]).resolve() for root in roots]
+        if "__main__" in parts or any(p.is_relative_to(folder.resolve()) for p in places):
+            return False
+        target = pkgutil.resolve_name(name)
+        if inspect.isclass(target) and issubclass(target, nn.Module | optim.Optimizer | Method):
+            return True
+        source = Path(inspect.getfile(inspect.unwrap(target))).resolve()
+    except (ImportError, AttributeError, SyntaxError, TypeError, ValueError):
+        return False
+    libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    ours = Path(__file__).resolve().parents[2]
+    return source.is_file() and not any(
+        source.is_relative_to(Path(str(place)).resolve()) for place in (*libraries, ours)
+    )

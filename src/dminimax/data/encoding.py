@@ -1,0 +1,156 @@
+"""From a table's columns to a model's inputs, the same way on every node.
+
+Categories become one-hot features. Every feature is centred on its mean over all nodes' training
+rows, which a missing value takes too, and numbers are scaled to unit variance.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from dminimax.data.columns import Column, Columns
+from dminimax.data.names import fold, in_order, positions
+from dminimax.data.samples import Samples
+from dminimax.errors import DminimaxError
+
+MOST_VALUES = 2**32
+Kinds = dict[str, list[str] | None]
+"""Each column's categories, or None for numbers. One with no value at all has an empty list."""
+Moments = list[tuple[int, float, float]]
+"""For each feature, its count of values, their sum, and their squared distances from their mean."""
+
+_ROWS_AT_ONCE = 2**14
+
+
+def kinds_of(columns: Columns) -> Kinds:
+    return {
+        name: [] if categories is None and np.isnan(values).all() else categories
+        for name, (values, categories) in columns.by_name.items()
+    }
+
+
+def unite_kinds(tables: Sequence[tuple[str, Kinds]]) -> Kinds:
+    """Of several files, each with its name. Columns are matched in any order and letter case."""
+    first, united = tables[0][0], dict(tables[0][1])
+    for origin, kinds in tables[1:]:
+        check_same_columns(first, list(united), origin, list(kinds))
+        theirs = {fold(name): kind for name, kind in kinds.items()}
+        for name, ours in united.items():
+            other = theirs[fold(name)]
+            if ours is not None and other is not None:
+                united[name] = in_order([*ours, *other])
+            elif not (words := ours or other or []):  # one of them has no value at all
+                united[name] = None
+            else:
+                raise DminimaxError(
+                    f"the column {name!r} holds numbers in one of {first} and {origin}, and words "
+                    f"such as {words[0]!r} in the other. Correct it, or name the column in "
+                    "data.ignore or data.categorical"
+                )
+    return united
+
+
+def is_one_number(kind: list[str] | None) -> bool:
+    """Numbers, or yes and no."""
+    return set(map(fold, kind or ())) <= {"yes", "no"}
+
+
+def check_same_columns(origin: str, columns: list[str], other: str, others: list[str]) -> None:
+    for owner, own, rest in ((origin, columns, others), (other, others, columns)):
+        known = set(map(fold, rest))
+        if extra := [name for name in own if fold(name) not in known]:
+            raise DminimaxError(
+                f"the features differ: {origin} has {len(columns)} and {other} has "
+                f"{len(others)}; only {owner} has the column {extra[0]!r}"
+            )
+
+
+def moments(samples: Samples, kinds: Kinds) -> Moments:
+    return [moments_of(values) for values in _features(samples.inputs, kinds, samples.rows)]
+
+
+def moments_of(values: np.ndarray) -> tuple[int, float, float]:
+    known = values[~np.isnan(values)]
+    return len(known), float(known.sum()), float(known.var() * len(known)) if len(known) else 0.0
+
+
+def pool(parts: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
+    """The means and deviations, by Chan's formula, which stays exact where a mean is huge."""
+    counts, sums, squares = np.moveaxis(np.array(parts, dtype=np.float64), 2, 0)
+    total = counts.sum(0).clip(min=1)
+    mean = sums.sum(0) / total
+    between = (counts * (sums / counts.clip(min=1) - mean) ** 2).sum(0)
+    scale = np.sqrt((squares.sum(0) + between) / total)
+    scale[scale <= 1e-10 * np.abs(mean)] = 1  # constant, but for rounding
+    return mean, scale
+
+
+def standardisation(parts: Sequence[Moments], kinds: Kinds) -> dict[str, Any]:
+    """As run.json has it. A rare category is not scaled, or it would dwarf the other features."""
+    mean, scale = pool(parts)
+    features = [(name, each) for name, kind in kinds.items() for each in _indicators(kind)]
+    scale[[category is not None for _, category in features]] = 1
+    return {
+        "mean": mean.tolist(),
+        "scale": scale.tolist(),
+        "features": [name if each is None else f"{name}={each}" for name, each in features],
+        "columns": kinds,
+    }
+
+
+def encoded(parts: Sequence[Samples], standardised: Mapping[str, Any]) -> list[Samples]:
+    """Subsets of one table go on sharing their storage."""
+    matrices = {id(part.inputs): part.inputs for part in parts}
+    matrices = {key: _matrix(columns, standardised) for key, columns in matrices.items()}
+    return [replace(part, inputs=matrices[id(part.inputs)]) for part in parts]
+
+
+def count_gaps(columns: Any, kinds: Kinds) -> dict[str, int]:
+    """Missing values, and categories that `kinds` does not know."""
+    gaps = {name: _in_terms_of(column, kinds[name]) for name, column in _matched(columns, kinds)}
+    return {name: count for name, values in gaps.items() if (count := int(np.isnan(values).sum()))}
+
+
+def _matrix(columns: Any, standardised: Mapping[str, Any]) -> np.ndarray:
+    count, width = columns.shape[0], len(standardised["features"])
+    if count * width > MOST_VALUES:
+        raise DminimaxError(
+            f"the table would become {count:,} rows of {width:,} features, which is over the limit "
+            f"of {MOST_VALUES:,} values; leave out columns with data.ignore"
+        )
+    mean, scale = (np.array(standardised[key])[:, None] for key in ("mean", "scale"))
+    matrix = np.empty((count, width), dtype=np.float32)
+    for start in range(0, count, _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        block = (np.stack([*_features(columns, standardised["columns"], rows)]) - mean) / scale
+        np.copyto(block, 0, where=np.isnan(block))
+        matrix[rows] = block.T
+    return matrix
+
+
+def _features(columns: Any, kinds: Kinds, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
+    for name, column in _matched(columns, kinds):
+        values = _in_terms_of(column._replace(values=column.values[rows]), kinds[name])
+        for place, category in enumerate(_indicators(kinds[name])):
+            yield values if category is None else np.where(values >= 0, values == place, np.nan)
+
+
+def _matched(columns: Columns, kinds: Kinds) -> list[tuple[str, Column]]:
+    own = {fold(name): column for name, column in columns.by_name.items()}
+    return [(name, own[fold(name)]) for name in kinds]
+
+
+def _in_terms_of(column: Column, kind: list[str] | None) -> np.ndarray:
+    """Numbers, or positions among the agreed categories, with NaN for a gap."""
+    if column.categories is None:
+        return column.values
+    agreed = kind if kind and not is_one_number(kind) else ["no", "yes"]
+    places = positions(column.categories, agreed)
+    return np.append(np.where(places < 0, np.nan, places), np.nan)[column.values]
+
+
+def _indicators(kind: list[str] | None) -> list[str | None]:
+    """A column's features: one for each category, or a single one."""
+    return [*kind] if kind and not is_one_number(kind) else [None]

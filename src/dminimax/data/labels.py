@@ -1,0 +1,122 @@
+"""A table's column of labels: rows that have none, and values that are no class."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dminimax.data.cells import MISSING, Cells
+from dminimax.data.names import as_number, encode, fold, name_of, positions
+from dminimax.errors import DminimaxError
+
+_SUMMARIES = {"total", "totals", "grand total", "subtotal", "sum", "mean", "average"}
+_RARE = 0.02  # of the rows, for a word among numbers or for a class of a single row
+
+
+def drop_unlabelled(cells: Cells, column: str, stated: Sequence[str]) -> list[str]:
+    """Also the header, where files were joined, and a last row of totals. Returns the notes."""
+    codes, texts = cells.words(column)
+    others = [text for text in texts if text not in MISSING]
+    # Beside EU and AS, NA is North America; beside + it is a sign.
+    are_codes = bool(others) and all(len(t) == 2 and t.isalpha() and t.isupper() for t in others)
+    classes = {*stated, *["NA"] * are_codes, *["-"] * ("+" in others)}
+    causes = {
+        text: f"the label is missing ({text or 'an empty cell'})"
+        for text in texts
+        if text in MISSING and text not in classes
+    }
+    notes, dropped = [], np.zeros(len(codes), dtype=bool)
+    for text, cause in causes.items():
+        rows = np.isin(codes, [code for code, each in enumerate(texts) if each == text])
+        notes.append(f"{cells.place(rows)}: skipped, as {cause}")
+        dropped |= rows
+    if (
+        column in texts
+        and as_number(column) is None
+        and (rows := _repeat_header(cells, codes == texts.index(column))).any()
+    ):
+        notes.append(f"{cells.place(rows)}: skipped, as it repeats the header")
+        dropped |= rows
+    if dropped.all():
+        raise DminimaxError(f"{cells.path}: no row has a value in the column {column!r}")
+    cells.frame = cells.frame[~dropped] if dropped.any() else cells.frame
+    return notes + _drop_totals(cells, column, stated)
+
+
+def read_classes(
+    parts: Sequence[Cells], option: str, name: str, stated: Sequence[str] = ()
+) -> tuple[list[str], list[np.ndarray]]:
+    """The names in this column of all the files, and each file's rows as positions among them."""
+    columns = [cells.require(option, name) for cells in parts]
+    read = [cells.words(column) for cells, column in zip(parts, columns, strict=True)]
+    spelt = [
+        [_with_point(text, cells) for text in texts]
+        for cells, (_, texts) in zip(parts, read, strict=True)
+    ]
+    names, _ = encode(f"{parts[0].path}, column {name!r}", *spelt)
+    names = list(map(name_of, stated)) or names
+    numbered = []
+    for cells, column, (codes, _), texts in zip(parts, columns, read, spelt, strict=True):
+        numbered.append(positions(map(name_of, texts), names)[codes])
+        if "" in texts:
+            _refuse(cells, column, codes, texts, [t == "" for t in texts], "is an empty cell")
+        if (numbered[-1] < 0).any():
+            unknown = positions(map(name_of, texts), names) < 0
+            _refuse(cells, column, codes, texts, unknown, "is not among data.classes")
+        if option == "label" and not stated:
+            _refuse_strays(cells, column, codes, texts)
+    return names, numbered
+
+
+def lone_classes(cells: Cells, column: str, names: list[str], labels: np.ndarray) -> list[str]:
+    """Notes on classes of a single row among large ones, which may be slips."""
+    counts = np.bincount(labels, minlength=len(names))
+    if _RARE * len(labels) < np.count_nonzero(counts) / 2:
+        return []
+    return [
+        f"{cells.place(labels == label, column)}: {names[label]!r} is a class of this row alone"
+        for label in np.flatnonzero(counts == 1)[:5]
+    ]
+
+
+def _with_point(text: str, cells: Cells) -> str:
+    is_number = cells.decimal == "," and ("," in text or "." in text) and text not in MISSING
+    return str(number) if is_number and (number := cells.number(text)) is not None else text
+
+
+def _repeat_header(cells: Cells, suspects: np.ndarray) -> np.ndarray:
+    rows = suspects.copy()
+    rows[suspects] = (cells.frame[suspects].astype(str) == list(cells.frame.columns)).mean(
+        axis=1
+    ) > 0.5
+    return rows
+
+
+def _drop_totals(cells: Cells, label: str, stated: Sequence[str]) -> list[str]:
+    """A word such as average counts only among numbers or ids, since it may be a category."""
+    frame = cells.frame
+    for column, cell in frame.iloc[-1].items() if len(frame) > 2 else ():
+        if not isinstance(cell, str) or fold(cell).rstrip(":") not in _SUMMARIES or cell in stated:
+            continue
+        above = frame[column].iloc[:-1]
+        is_odd = cells.number(str(above.iloc[0]).strip()) is not None or above.is_unique
+        is_total = "total" in fold(cell) and column in (label, frame.columns[0])
+        if (is_total or (is_odd and len(frame) > 10)) and not (above == cell).any():
+            last = np.arange(len(frame)) == len(frame) - 1
+            note = f"{cells.place(last)}: skipped, as {cell!r} marks a summary of the other rows"
+            cells.frame = frame[~last]
+            return [note, *_drop_totals(cells, label, stated)]
+    return []
+
+
+def _refuse_strays(cells: Cells, column: str, codes: np.ndarray, texts: list[str]) -> None:
+    words = np.array([as_number(name_of(text)) is None for text in texts])
+    if 0 < words[codes].mean() <= _RARE:
+        cause = "is a word among numbers. Correct it, or list it in data.classes with the others"
+        _refuse(cells, column, codes, texts, words, cause)
+
+
+def _refuse(
+    cells: Cells, column: str, codes: np.ndarray, texts: list[str], faulty: object, cause: str
+) -> None:
+    rows = np.asarray(faulty)[codes]
+    raise DminimaxError(f"{cells.place(rows, column)}: {texts[codes[rows][0]][:60]!r} {cause}")

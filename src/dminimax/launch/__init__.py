@@ -1,0 +1,1 @@
+"""Where a job runs, how its processes end, and `dminimax.train`."""

@@ -1,0 +1,126 @@
+"""One job in this process, as a lone process or as one worker among several."""
+
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dminimax.cluster.preemption import Stopped
+from dminimax.cluster.processes import LONGEST_TIMEOUT, SETUP_SECONDS, Processes
+from dminimax.config.assembly import assemble
+from dminimax.config.keys import check_launch_keys
+from dminimax.config.recipe import Recipe
+from dminimax.launch import exits
+from dminimax.reporting.run_folder import read_run
+from dminimax.runs.lock import has_begun, refuse_existing_run
+from dminimax.training.dry_run import describe_job
+from dminimax.training.job import Job
+from dminimax.training.loop import train
+
+_logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A job as the command line or `dminimax.train` asks for it.
+
+    Args:
+        overrides: what the user gave, in the command line's words.
+        inherit: on a resume, takes the config and overrides and then the run's, and merges them.
+    """
+
+    config: dict[str, Any]
+    overrides: list[str]
+    inherit: Callable[..., tuple[dict[str, Any], list[str]]]
+    resume_advice: str
+
+
+def run_here(request: Request) -> dict[str, Any]:
+    with _default_dtype_kept():
+        with _setup_processes(request.config) as processes:
+            job = assemble(*_resumed(request, processes), processes)
+        if processes.rank == 0:
+            _describe_data(job)
+        try:
+            summary = train(job, exits.give_up)
+        except Stopped as stop:
+            exits.tell(f"{stop}. {request.resume_advice}")
+            raise SystemExit(stop.exit_code) from None
+    if processes.rank == 0:
+        _print_summary(summary, job.out)
+    return summary
+
+
+def check_here(request: Request) -> None:
+    """Refuse what is wrong whatever the data, before workers are started."""
+    with _setup_processes(request.config) as processes:
+        Recipe(*_resumed(request, processes))
+    if request.config["resume"] == "never":
+        refuse_existing_run(Path(request.config["out"]))
+
+
+def rehearse_here(request: Request) -> None:
+    with _default_dtype_kept(), _setup_processes(request.config) as processes:
+        job = assemble(*_resumed(request, processes), processes, sample=True)
+        with processes.sharing_errors():
+            if processes.rank == 0:
+                _describe_data(job)
+                print(describe_job(job, processes), flush=True)
+
+
+def _describe_data(job: Job) -> None:
+    if job.shards is not None:
+        print(job.shards.summary, file=sys.stderr, flush=True)
+        for note in job.shards.notes:
+            _logger.warning("%s", note)
+        if job.settings.best and job.settings.validation is None:
+            _logger.warning("best is chosen on the test samples, which flatters it; set validation")
+
+
+@contextmanager
+def _default_dtype_kept() -> Iterator[None]:
+    earlier = torch.get_default_dtype()
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(earlier)
+
+
+def _setup_processes(config: dict[str, Any]) -> Processes:
+    """`timeout` is yet to be checked, and may only lengthen the time for setting up."""
+    timeout = config["timeout"]
+    is_longer = isinstance(timeout, int | float) and SETUP_SECONDS < timeout < LONGEST_TIMEOUT
+    return Processes(timeout if is_longer else SETUP_SECONDS)
+
+
+def _resumed(request: Request, processes: Processes) -> tuple[dict[str, Any], list[str]]:
+    """With separate disks, only one host has the run's config."""
+    config, overrides = request.config, request.overrides
+    out, saved = Path(config["out"]), None
+    with processes.sharing_errors():
+        if config["resume"] == "auto" and has_begun(out):
+            run = read_run(out)
+            saved = json.dumps([run.config, run.overrides()], default=str)
+    if found := [each for each in processes.gather(saved) if each]:
+        with processes.sharing_errors():
+            config, overrides = request.inherit(config, overrides, *json.loads(found[0]))
+            check_launch_keys(config)
+    return config, overrides
+
+
+def _print_summary(summary: dict[str, Any], out: Path) -> None:
+    width = max(map(len, summary), default=0)
+    lines = [f"  {name:<{width}}  {_shown(value)}" for name, value in summary.items()]
+    print(f"Finished: {out}", *lines, sep="\n", flush=True)
+
+
+def _shown(value: float | None) -> str:
+    if value is None:
+        return "not finite"
+    return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.4g}"

@@ -1,0 +1,73 @@
+"""Choosing by a metric: the best model so far, when to stop early, and a sweeper's objective."""
+
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dminimax.errors import OptionError, suggest
+from dminimax.training.scoring import on_validation
+from dminimax.training.weights import Players
+
+_USUAL = ("test_accuracy", "auc", "test_mse", "grad_norm_sq", "loss", "step")
+_HIGHER = re.compile(r"(\w+_)?(accuracy|auc|f1|recall|precision|r2|(inception|classifier)_score)")
+_LOWER = re.compile(r"(\w+_)?(loss|mse|rmse|mae|error|distance|fid|norm_sq|gap|perplexity)")
+
+
+@dataclass
+class Best:
+    """`wish` is a metric, perhaps after "min:" or "max:", or True for the usual one."""
+
+    wish: str | bool
+    patience: int | None
+    step: int | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    players: Players = field(default_factory=dict)
+    misses: int = 0
+    """Evaluations since the best."""
+
+    @property
+    def is_out_of_patience(self) -> bool:
+        return self.patience is not None and self.misses >= self.patience
+
+    def consider(
+        self, row: Mapping[str, float], measured: Collection[str], players: Callable[[], Players]
+    ) -> None:
+        """`measured` names the entries of an evaluation's row that describe the model."""
+        metric, sign = self._metric([*measured, "loss"])
+        value = sign * row.get(metric, math.nan)
+        if value > sign * self.metrics.get(metric, -sign * math.inf):
+            self.metrics = {name: row[name] for name in (*measured, metric)}
+            self.step, self.players, self.misses = int(row["step"]), players(), 0
+        elif row["step"] > 0:
+            self.misses += 1
+
+    def summary(self) -> dict[str, float]:
+        found = {} if self.step is None else {"step": self.step, **self.metrics}
+        return {f"best_{name}": value for name, value in found.items()}
+
+    def state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("step", "metrics", "players", "misses")}
+
+    def _metric(self, known: Collection[str]) -> tuple[str, int]:
+        direction, _, name = ("" if self.wish is True else str(self.wish)).rpartition(":")
+        metric = _chosen("best", f"test_{name}" if f"test_{name}" in known else name or None, known)
+        higher, lower = (bool(words.fullmatch(metric)) for words in (_HIGHER, _LOWER))
+        if direction not in ("min", "max") and (direction or higher == lower):
+            raise OptionError(f"best must say which way is better: max:{name} or min:{name}")
+        return metric, 1 if direction == "max" or (higher and not direction) else -1
+
+
+def objective(name: str | None, summary: Mapping[str, Any]) -> float:
+    """Of the best model if one was kept, and on the validation samples if there are any."""
+    metric = _chosen("objective", name, summary)
+    value = summary.get(f"best_{metric}", summary[metric])
+    return math.nan if value is None else value
+
+
+def _chosen(key: str, name: str | None, known: Collection[str]) -> str:
+    name = name or next(usual for usual in _USUAL if usual in known)
+    if name not in known:
+        raise OptionError(f"{key} cannot be {name!r}; {suggest(name, known)}")
+    return on_validation(name) if on_validation(name) in known else name

@@ -1,0 +1,135 @@
+"""A problem's own metrics on held-out samples. Everything here is a collective."""
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dminimax.cluster.processes import Processes
+from dminimax.data.samples import Samples
+from dminimax.data.shards import Splits
+from dminimax.errors import DminimaxError
+from dminimax.problem import Problem, in_eval_mode
+from dminimax.settings.randomness import seed_globals
+from dminimax.training.feed import Feed
+
+_TEST_BATCHES_IN_TRAINING_BATCHES = 4  # with no backward pass, this many fit in the same memory
+
+
+@dataclass
+class Scorer:
+    """`by_node` has the hosted nodes' samples, and `pooled` all of them if every process may."""
+
+    problem: Problem
+    feed: Feed
+    by_node: Mapping[int, Splits]
+    pooled: Splits | None
+    processes: Processes
+    seed: int
+    batch_size: int
+
+    def prepare(self) -> None:
+        seed_globals(self.seed, "prepare")
+        with self.processes.sharing_errors():
+            if self.pooled is not None or not any(self.by_node.values()):
+                batches = self._batches([self.pooled or {}], "train")
+                self.problem.prepare(batches, total=lambda tensor: tensor)
+            else:
+                batches = self._batches(self.by_node.values(), "train")
+                self.problem.prepare(batches, total=self.processes.sum)
+
+    def held_out(self) -> dict[str, float]:
+        """On the test samples, and on those for validation. Only rank 0's result is complete."""
+        metrics = self.score("test")
+        if "loss" in metrics:  # the log has that name for the training loss
+            metrics["test_loss"] = metrics.pop("loss")
+        if any("validation" in splits for splits in self.by_node.values()):
+            metrics |= {on_validation(k): value for k, value in self.score("validation").items()}
+        return metrics
+
+    def score(self, split: str) -> dict[str, float]:
+        with self._testing():
+            if type(self.problem).evaluate is Problem.evaluate:
+                return _as_numbers(self._from_tallies(split))
+            return _as_numbers(self._from_evaluate(split))
+
+    def samples(self) -> Tensor | None:
+        with self._testing():
+            return self.problem.samples()
+
+    def _from_tallies(self, split: str) -> Mapping[str, Any]:
+        tally: Any = self.problem.tally
+        calls: list[tuple[int, Any, dict[str, Any]]]
+        if "total" in inspect.signature(tally).parameters:
+            calls = [(0, self.by_node.values(), {"total": self.processes.sum})]
+        else:
+            calls = [(node, [splits], {}) for node, splits in self.by_node.items()]
+        sums: dict[str, Tensor] = {}
+        for node, parts, keywords in calls:
+            seed_globals(self.seed, "test", node)
+            for name, value in tally(self._batches(parts, split), **keywords).items():
+                value = torch.as_tensor(value).to(self.feed.device, torch.float64, copy=True)
+                sums[name] = sums[name] + value if name in sums else value
+        sums = {name: self.processes.sum(sums[name]) for name in sorted(sums)}
+        seed_globals(self.seed, "test")
+        return self.problem.summarize(sums) if sums and self.processes.rank == 0 else {}
+
+    def _from_evaluate(self, split: str) -> Mapping[str, Any]:
+        if self.pooled is not None or not any(self.by_node.values()):
+            seed_globals(self.seed, "test")
+            batches = self._batches([self.pooled or {}], split)
+            return self.problem.evaluate(batches) if self.processes.rank == 0 else {}
+        # The samples must stay on their nodes, so the nodes' results are averaged by sample count.
+        own = []
+        for node, splits in self.by_node.items():
+            if len(splits[split]):
+                seed_globals(self.seed, "test", node)
+                result = self.problem.evaluate(self._batches([splits], split))
+                own.append((len(splits[split]), _as_numbers(result)))
+        results = [result for results in self.processes.gather(own) for result in results]
+        metrics = {}
+        for name in dict.fromkeys(name for _, result in results for name in result):
+            pairs = [(count, result[name]) for count, result in results if name in result]
+            metrics[name] = sum(n * value for n, value in pairs) / sum(n for n, _ in pairs)
+        return metrics
+
+    def _batches(self, parts: Iterable[Splits], split: str) -> Iterable[Any]:
+        samples: list[Samples] = [splits[split] for splits in parts if splits]
+        return self.feed.batches(samples, _TEST_BATCHES_IN_TRAINING_BATCHES * self.batch_size)
+
+    @contextmanager
+    def _testing(self) -> Iterator[None]:
+        with in_eval_mode(self.problem), torch.no_grad(), buffers_kept([self.problem]):
+            yield
+
+
+def on_validation(metric: str) -> str:
+    return f"validation_{metric.removeprefix('test_')}"
+
+
+@contextmanager
+def buffers_kept(problems: Sequence[Problem]) -> Iterator[None]:
+    """Measuring must change neither the averaged buffers nor the course of the run."""
+    saved = [
+        (module, name, buffer.clone())
+        for problem in problems
+        if not problem.batchable
+        for module in problem.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    yield
+    for module, name, value in saved:
+        getattr(module, name).data.copy_(value)
+
+
+def _as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    try:
+        return {str(name): float(value) for name, value in metrics.items()}
+    except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+        raise DminimaxError(
+            f"a problem's evaluate must return a dict of numbers, not {metrics!r:.200}"
+        ) from error

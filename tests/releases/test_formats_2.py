@@ -1,0 +1,31 @@
+"""Checkpoints and optimizer states of format 2 go on as they did.
+
+frozen-2.tar.xz was written by the release that brought those formats, and is never to be made
+again. Its runs have lost their last checkpoint, so a resume repeats steps 4 to 6.
+"""
+
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+import torch
+from commands import assert_same_run, train
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("formats-2")
+    with tarfile.open(Path(__file__).with_name("frozen-2.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.mark.parametrize("name", ["adamw", "dadast_adam_gt", "auto"])
+def test_a_run_with_a_whole_recipe_resumes(folder, tmp_path, name):
+    run = shutil.copytree(folder / name, tmp_path / "run")
+    shutil.copy(folder / "sites.csv", tmp_path)
+    assert "after step 3" in train(tmp_path, "out=run", "resume=auto").succeeded().output
+    assert_same_run(run, folder / name, 1e-9)
+    best, expected = (torch.load(each / "best.pt") for each in (run, folder / name))
+    torch.testing.assert_close(best, expected, rtol=1e-9, atol=1e-9)
