@@ -20,6 +20,8 @@ def eager(function: Callable[..., None]) -> Callable[..., None]:
 class Fused:
     """A function that works in place on blocks, the first of its arguments being one."""
 
+    _has_warned = False
+
     def __init__(self, function: Callable[..., None]) -> None:
         self._function = function
         self._compiled: Callable[..., None] | None = None
@@ -37,7 +39,9 @@ class Fused:
         except (exc.TorchDynamoException, exc.FailOnRecompileLimitHit) as error:
             self._compiled = self._function
             self._function(block, *others)  # one whole graph or none, so nothing is written yet
-            cause = " ".join(str(error).split())[:300]
+            if Fused._has_warned:
+                return None
+            Fused._has_warned, cause = True, " ".join(str(error).split())[:300]
             warnings.warn(
                 "the step could not be compiled, so it runs unfused, with the same results but "
                 f"up to three times slower. On a CPU, fusing needs a C++ compiler. ({cause})",
