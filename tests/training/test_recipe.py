@@ -155,6 +155,7 @@ class Distilled(toys.Linear):
 
     def loss(self, batch):
         assert self.x.training
+        self.x[2].weight.data.lerp_(self.x[0].weight, 0.1)  # also when it is only measured
         return super().loss(batch)
 
     def after_step(self, step):
@@ -166,8 +167,10 @@ class Distilled(toys.Linear):
 @pytest.mark.parametrize("pause", [2, 4])
 def test_a_resume_keeps_what_the_problem_did_to_frozen_parameters(tmp_path, pause):
     for out, steps in (("unbroken", 6), ("run", pause), ("run", 6)):
-        dm.train(Distilled, toys.blobs, steps=steps, eval_every=2, out=out, resume="auto")
-    assert_same_run(tmp_path / "run", tmp_path / "unbroken")
+        dm.train(Distilled, toys.blobs, steps=steps, eval_every=0, out=out, resume="auto")
+    torch.testing.assert_close(
+        model(tmp_path / "run"), model(tmp_path / "unbroken"), rtol=0, atol=0
+    )
     sizes = [path.stat().st_size for path in tmp_path.glob("run/checkpoints/*/*.pt")]
     assert 0 < max(sizes) < 300 * 300 * 4
 

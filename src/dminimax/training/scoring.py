@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dminimax.cluster.processes import Processes
 from dminimax.data.samples import Samples
@@ -103,7 +103,7 @@ class Scorer:
 
     @contextmanager
     def _testing(self) -> Iterator[None]:
-        with in_eval_mode(self.problem), torch.no_grad(), buffers_kept([self.problem]):
+        with in_eval_mode(self.problem), torch.no_grad(), state_kept([self.problem]):
             yield
 
 
@@ -112,14 +112,20 @@ def on_validation(metric: str) -> str:
 
 
 @contextmanager
-def buffers_kept(problems: Sequence[Problem]) -> Iterator[None]:
-    """Measuring must change neither the averaged buffers nor the course of the run."""
+def state_kept(problems: Sequence[Problem]) -> Iterator[None]:
+    """Measuring must not change what a loss may write to: buffers and frozen parameters."""
     saved = [
-        (module, name, buffer.clone())
+        (module, name, tensor.detach().clone())
         for problem in problems
         if not problem.batchable
         for module in problem.modules()
-        for name, buffer in module.named_buffers(recurse=False)
+        for name, tensor in (
+            *module.named_buffers(recurse=False),
+            *module.named_parameters(recurse=False),
+        )
+        if not (
+            isinstance(tensor, nn.Parameter) and (tensor.requires_grad or problem.shares_frozen)
+        )
     ]
     yield
     for module, name, value in saved:

@@ -8,7 +8,7 @@ from dminimax.network import Network
 from dminimax.sets import project_rows
 from dminimax.settings.randomness import seed_globals
 from dminimax.training.nodes import Nodes
-from dminimax.training.scoring import buffers_kept
+from dminimax.training.scoring import state_kept
 
 
 def position(nodes: Nodes) -> dict[str, float]:
@@ -29,7 +29,7 @@ def gradient_norms(nodes: Nodes, network: Network) -> dict[str, float]:
     if job.shards is not None and not job.settings.gradient_samples:
         return {}
     nodes.clear_gradients()
-    with buffers_kept(list(nodes.problems.values())):
+    with state_kept(list(nodes.problems.values())):
         if job.shards is None:
             nodes.backward_exact()
         else:
