@@ -7,6 +7,8 @@ import yaml
 from commands import QUADRATIC, contents, rows, train
 from wandb_files import read_offline_runs
 
+pytestmark = pytest.mark.slow
+
 EXPERIMENT = """# @package _global_
 defaults:
   - override /problem: quadratic
@@ -24,7 +26,6 @@ def config(run):
     return yaml.safe_load((run / "config.yaml").read_text())
 
 
-@pytest.mark.slow
 def test_a_sweep_gives_a_folder_and_a_wandb_run_for_each_job_and_one_report(tmp_path):
     axes = ("method=dadast,dtiada", "graph=ring,star", "seed=0,1")
     train(
@@ -95,7 +96,6 @@ def test_an_experiment_file_may_hold_a_sweep(tmp_path, words, rates):
     assert [config(job)["method"]["lr_x"] for job in jobs] == rates
 
 
-@pytest.mark.slow
 def test_optuna_gets_the_objective_and_survives_divergence(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     words = ("hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_jobs=1")
@@ -107,7 +107,6 @@ def test_optuna_gets_the_objective_and_survives_divergence(tmp_path):
     assert found["best_value"] == min(final["grad_x_norm_sq"] for final in finals)
 
 
-@pytest.mark.slow
 def test_submitit_runs_a_job_with_workers_of_its_own(tmp_path):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     words = ("hydra/launcher=submitit_local", "procs=2", "out=sweep")

@@ -19,10 +19,11 @@ from commands import (
 )
 from wandb_files import read_offline_runs
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.slow
 def test_a_sweep_of_the_examples_gives_eight_folders_and_wandb_runs_and_one_report(tmp_path):
     for name in ("own_problem.py", "own_data.py"):
         shutil.copy(EXAMPLES / name, tmp_path)
@@ -47,7 +48,6 @@ def test_bad_input_is_told_once_and_leaves_nothing(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.slow
 def test_a_killed_worker_is_restarted_and_the_run_ends_as_if_unbroken(tmp_path):
     words, env = (*TOY, "out=run", "resume=auto"), {"MISHAP": "SIGKILL 3 7"}
     result = torchrun(tmp_path, *words, options=["--max-restarts=1"], env=env)
@@ -56,7 +56,6 @@ def test_a_killed_worker_is_restarted_and_the_run_ends_as_if_unbroken(tmp_path):
     assert_same_run(tmp_path / "run", tmp_path / "unbroken")
 
 
-@pytest.mark.slow
 def test_no_worker_outlives_torchrun(tmp_path):
     with start_torchrun(tmp_path, *QUADRATIC, "steps=100000", "out=run") as agent:
         try:

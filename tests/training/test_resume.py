@@ -214,6 +214,7 @@ def test_no_code_runs_from_a_run_folder(run):
     assert not (run.parent / "sprung").exists()
 
 
+@pytest.mark.slow
 def test_a_version_1_folder_exports_resumes_and_reports(tmp_path):
     """Every later release must open this folder, so it is never to be made again."""
     run = shutil.copytree(FIXTURES / "version-1", tmp_path / "run")

@@ -21,6 +21,8 @@ from commands import (
     wait_until,
 )
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = ("train", *QUADRATIC, "steps=10000000", "out=run", "procs=2")
 LOOPBACK = ("0100007F", "0" * 24 + "01000000")  # as /proc writes 127.0.0.1 and ::1
 

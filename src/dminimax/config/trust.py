@@ -52,7 +52,7 @@ def _is_harmless(name: str, folder: Path) -> bool:
     except (ImportError, AttributeError, SyntaxError, TypeError, ValueError):
         return False
     libraries = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    ours = Path(__file__).resolve().parents[2]
+    ours = Path(__file__).resolve().parents[1]
     return source.is_file() and not any(
         source.is_relative_to(Path(str(place)).resolve()) for place in (*libraries, ours)
     )
