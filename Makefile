@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 
-.PHONY: run demo test test-slow test-gpu lint
+.PHONY: run demo test test-slow test-gpu test-oldest lint
 
 # Overrides go in ARGS, as in: make run ARGS="graph=exponential method=auto_adam"
 run: $(VENV)/.installed
@@ -21,6 +21,12 @@ test-gpu: $(VENV)/.installed-dev
 	@$(VENV)/bin/python -c "import sys, torch; torch.cuda.is_available() or sys.exit('torch finds no GPU')"
 	$(VENV)/bin/pytest -n 4 -m cuda -rs $(ARGS)
 	$(VENV)/bin/python -m benchmarks.on_gpu
+
+# In a venv of its own, with every dependency at the lower bound that pyproject.toml declares.
+test-oldest:
+	mkdir -p .venv-oldest
+	grep -Eo '[a-z0-9-]+>=[0-9.]+' pyproject.toml | sed 's/>=/==/' > .venv-oldest/bounds.txt
+	PIP_CONSTRAINT=$(CURDIR)/.venv-oldest/bounds.txt $(MAKE) test VENV=.venv-oldest
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -16,7 +16,8 @@ from benchmarks import hosts, workload
 from benchmarks.contenders import OVERLAPS, compute, gossip
 from benchmarks.tables import print_table
 
-CASES = [("one_peer", "exact"), ("ring", "exact"), *(("one_peer", mode) for mode in OVERLAPS)]
+MODES = OVERLAPS | {"links=slow": {"links": "slow"}}
+CASES = [("one_peer", "exact"), ("ring", "exact"), *(("one_peer", mode) for mode in MODES)]
 
 
 def main() -> None:
@@ -36,7 +37,7 @@ def copies(width: int, _: torch.device) -> list[dict[str, str]]:
 
     def train(graph: str, mode: str) -> None:
         model = workload.Workload(width=width)
-        network = dm.Network(getattr(dm.graphs, graph)(), **OVERLAPS.get(mode, {}))
+        network = dm.Network(getattr(dm.graphs, graph)(), **MODES.get(mode, {}))
         optimizer = dm.Minimax(model.x, model.y, dm.methods.dadast(0.1, 0.1), network)
         for _ in range(3):
             compute(model)(batch)

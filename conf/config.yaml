@@ -38,12 +38,12 @@ init_from: null         # a run's folder, or a file of weights
 
 links: fast             # or slow, which picks the network's options
 network:                # null is unset; a run's config.yaml has the values that it used
-  wire: null            # exact, or bfloat16, int8 or int4
+  rank: null            # 0, which is gossip; auto under links=slow, which sums sketches
+  wire: null            # exact, or bfloat16 or int8; int16 for sketches
   overlap: null         # false
   gossip_rounds: null   # 1
   local_steps: null     # 1
   delay: null           # 0
-  drift_correction: null  # false
   outer_momentum: null  # 0
 timeout: 300            # seconds before a silent neighbour ends the run
 
@@ -51,6 +51,7 @@ peers: null             # a file with one host:port a line: this is one site, wi
 node: null              # this site's place in it, from 0
 deadline: null          # 3 seconds of silence before a peer is dropped
 start_timeout: null     # 60 seconds of waiting for absent peers at the start
+quorum: null            # the fewest sites that may take a step; a majority of peers
 
 out: null               # a dated folder under outputs/, or the sweep job's
 resume: never           # or auto

@@ -33,6 +33,10 @@ if [[ $HOSTS == *:* ]] && ! given '^nodes=' "$@"; then
     refuse "HOSTS=$HOSTS needs nodes=N, or the graph would depend on which hosts came first"
 fi
 
+if [[ $HOSTS == 1 ]]; then # nothing need listen beyond loopback
+    PROCS=${PROCS:-1} RESTARTS=$RESTARTS exec "$(dirname "$0")/one-host.sh" "$@"
+fi
+
 # torchrun asks DNS whether it is the rendezvous host, and a new pod is not in DNS yet.
 options=${RENDEZVOUS_OPTIONS:-}
 if [[ ${RENDEZVOUS%%[.:]*} == "${HOSTNAME%%.*}" ]]; then
@@ -42,7 +46,7 @@ fi
 # With the store shared, torchrun hangs when a host joins or is replaced.
 export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1
 
-exec torchrun \
+exec dminimax-torchrun \
     --nnodes="$HOSTS" \
     --nproc-per-node="${PROCS:-1}" \
     --max-restarts="$RESTARTS" \

@@ -28,7 +28,8 @@ while :; do
     dminimax train "node=$NODE" resume=auto "$@" &
     finish
     # Bad input fails within seconds, and a finished, diverged or stopped run stays so.
-    if [[ $is_stopping || $status =~ ^(0|2|3|129|130|138|140|143)$ ]] || ((status < 128 && SECONDS < 60)); then
+    # A site without a quorum, which is status 4, goes on waiting for the others.
+    if [[ $is_stopping || $status =~ ^(0|2|3|129|130|138|140|143)$ ]] || ((status < 128 && status != 4 && SECONDS < 60)); then
         break
     fi
     echo "site.sh: node $NODE ended with status $status, and starts again" >&2

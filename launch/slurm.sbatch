@@ -25,8 +25,17 @@ for word in "$@"; do
     esac
 done
 
-hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
-port=$((20000 + SLURM_JOB_ID % 10000)) # jobs may share a host
+if ((SLURM_JOB_NUM_NODES == 1)); then # on loopback only, as in one-host.sh
+    folder=$(mktemp -dt dminimax-XXXXXXXX)
+    export DMINIMAX_STORE_FILE=$folder/workers PET_LOG_DIR=${PET_LOG_DIR:-$folder}
+    export GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo
+    meeting=(--rdzv-endpoint="$folder/torchrun" --local-addr=127.0.0.1)
+    meeting+=("--rdzv-conf=store_type=file,keep_alive_interval=3600")
+else
+    hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
+    port=$((20000 + SLURM_JOB_ID % 10000)) # jobs may share a host
+    meeting=(--rdzv-endpoint="${hosts%%$'\n'*}:$port")
+fi
 
 export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1} # some releases of srun do not inherit it
 export TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1         # as in many-hosts.sh
@@ -37,12 +46,12 @@ export TORCH_ELASTIC_SHUTDOWN_TIMEOUT=${TORCH_ELASTIC_SHUTDOWN_TIMEOUT:-110} # w
 trap : TERM
 status=0
 srun bash -c "trap 'exit $STOPPED' TERM; \"\$@\"" bash \
-    torchrun \
+    dminimax-torchrun \
     --nnodes="$SLURM_JOB_NUM_NODES" \
     --nproc-per-node="${PROCS:-${SLURM_GPUS_ON_NODE:-1}}" \
     --max-restarts="${RESTARTS:-3}" \
     --rdzv-backend=c10d \
-    --rdzv-endpoint="${hosts%%$'\n'*}:$port" \
+    "${meeting[@]}" \
     --rdzv-id="$SLURM_JOB_ID" \
     -m dminimax train "$@" "${defaults[@]}" || status=$?
 

@@ -89,9 +89,9 @@ def train(folder, *words, env=None):
     return dminimax(folder, "train", *words, env=env)
 
 
-def start_torchrun(folder, *words, options=(), env=None):
+def start_torchrun(folder, *words, options=(), env=None, launcher="torch.distributed.run"):
     """Two workers, which meet on loopback."""
-    command = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *options]
+    command = [sys.executable, "-m", launcher, "--nproc-per-node=2", *options]
     command += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     path = os.pathsep.join([str(FIXTURES), *filter(None, [os.environ.get("PYTHONPATH")])])
     return subprocess.Popen(

@@ -60,7 +60,7 @@ class Sites(contextlib.ExitStack):
         return [json.loads(line) for line in text.split("\n")[:-1]]
 
     def latest(self, node, name="metrics.jsonl"):
-        return ([{"step": -1, "live": [], "slow": []}, *self.lines(node, name)])[-1]
+        return ([{"step": -1, "live": []}, *self.lines(node, name)])[-1]
 
     def wait_for(self, node, condition, name="metrics.jsonl"):
         def is_met():

@@ -21,7 +21,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from dminimax.cluster.joining import STORE_FILE_VARIABLE
+from dminimax.comm.joining import STORE_FILE_VARIABLE
 
 _DEADLINE_SECONDS = 300
 

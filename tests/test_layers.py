@@ -1,6 +1,8 @@
 """Imports point down the layers, the library stays light, and its names stay put."""
 
 import ast
+import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +15,9 @@ SOURCE = Path(dm.__file__).parent
 LAYERS = [
     {"errors"},
     {"settings", "files"},
-    {"graphs", "sets", "methods", "cluster"},
-    {"peers"},
+    {"graphs", "sets", "methods"},
+    {"comm"},
+    {"gossip"},
     {"network"},
     {"optim", "problem"},
     {"problems", "data", "reporting"},
@@ -50,17 +53,42 @@ def test_imports_point_down():
     assert not upward
 
 
+def test_there_is_no_import_cycle():
+    def module(path):
+        return ".".join(path.relative_to(SOURCE.parent).with_suffix("").parts)
+
+    modules = {module(path).removesuffix(".__init__") for path in SOURCE.rglob("*.py")}
+    needs = {name: set() for name in modules}
+    for _, path, name in IMPORTS:
+        if (used := name if name in modules else name.rpartition(".")[0]) in modules:
+            needs[module(path).removesuffix(".__init__")].add(used)
+    assert "dminimax.training.trainer" in needs["dminimax.training.loop"]
+    assert set(graphlib.TopologicalSorter(needs).static_order()) == modules
+
+
+def test_only_the_groups_and_what_builds_a_job_ask_about_peers():
+    asking = set()
+    for path in SOURCE.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            is_branch = isinstance(node, ast.If | ast.IfExp | ast.While)
+            if is_branch and re.search(r"(?i)peers|roster|mesh", ast.unparse(node.test)):
+                asking.add(path.relative_to(SOURCE).parts[0])
+    builders = {"network.py", "config", "launch"}
+    assert "config" in asking and asking <= {"comm", *builders, "reporting"}  # it has a timeline
+
+
 @pytest.mark.parametrize(
     ("library", "users"),
     [
-        ("hydra", {"cli"}),
-        ("omegaconf", {"cli"}),
-        ("torch.distributed", {"network", "cluster"}),
+        ("hydra", {"cli", "config"}),
+        ("omegaconf", {"cli", "config"}),
+        ("torch.distributed", {"comm"}),
         ("dminimax.methods", {"methods", "optim", "training", "config", "__init__"}),
     ],
 )
 def test_who_uses_what(library, users):
-    names = [(part, f"{name}.") for part, _, name in IMPORTS]
+    launcher = SOURCE / "launch" / "torchrun.py"  # it starts the workers, and is not one
+    names = [(part, f"{name}.") for part, path, name in IMPORTS if path != launcher]
     assert {part for part, name in names if name.startswith(f"{library}.")} == users
 
 

@@ -5,6 +5,7 @@ import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import wandb
 from wandb.proto.wandb_internal_pb2 import Record
 
 FILE_HEADER, BLOCK, CHUNK_HEADER = 7, 32768, struct.Struct("<IHB")
@@ -31,6 +32,7 @@ class OfflineRun:
 
 def read_offline_runs(folder):
     """Every offline run at or below the folder, oldest first within each run folder."""
+    wandb.teardown()  # its service may still be writing a run that this process has finished
     return [read_log(path) for path in sorted(Path(folder).rglob("offline-run-*/*.wandb"))]
 
 

@@ -1,1 +1,1 @@
-"""Training with no coordinator: what faults, stragglers and the secret cost."""
+"""Training with no coordinator: what faults, a large model and the secret cost."""

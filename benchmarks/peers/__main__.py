@@ -3,13 +3,10 @@
 import argparse
 import os
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks import hosts
-from benchmarks.peers import faults, fleets, overhead, padded
-
-_SLOW_NODE = 2
+from benchmarks.peers import faults, fleets, large, overhead, padded
 
 
 def chaos(options: argparse.Namespace) -> None:
@@ -28,23 +25,13 @@ def rival(options: argparse.Namespace) -> None:
         faults.disturb(fleet, [f for f in faults.schedule()[: options.faults] if f.kind == "kill"])
 
 
-def straggler(options: argparse.Namespace) -> None:
-    words, started = fleets.task(options.data_root, 1000), time.time()
-    with fleets.Peers(words, slow=_SLOW_NODE) as fleet:
-        for node in range(fleets.SITES):
-            fleet.start(node)
-        ends = {"one site slow": fleet.finish()[0], "undisturbed": fleets.in_one_process(words)}
-    times = fleets.stamps(0)[:, 0]
-    print(f"The run took {time.time() - started:.0f} s. Node 0's steps a second:")
-    for first in (0, 50):
-        print(f"  from step {first}: {(len(times) - 1 - first) / (times[-1] - times[first]):.2f}")
-    for name, end in ends.items():
-        shown = [key for key in end if key.startswith(("class", "test"))]
-        print(f"{name}:", ", ".join(f"{key} {end[key]:.1%}" for key in shown))
-
-
 def main() -> None:
-    actions = {"chaos": chaos, "torchrun": rival, "torchft": rival, "straggler": straggler}
+    actions = {
+        "chaos": chaos,
+        "torchrun": rival,
+        "torchft": rival,
+        "large": lambda _: large.train(),
+    }
     actions["overhead"] = lambda options: overhead.compare(options.repeats)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=actions)

@@ -79,9 +79,8 @@ class Fleet(contextlib.ExitStack):
 class Peers(Fleet):
     """Each site in its own network namespace, with a secret."""
 
-    def __init__(self, words: list[str], slow: int | None = None) -> None:
+    def __init__(self, words: list[str]) -> None:
         super().__init__(words)
-        self._slow = slow
         Path("peers.txt").write_text("".join(f"10.0.0.{n + 1}:7000\n" for n in range(SITES)))
 
     def start(self, node: int) -> None:
@@ -89,7 +88,6 @@ class Peers(Fleet):
             node,
             *("ip", "netns", "exec", f"host{node}", sys.executable, *_TRAIN, *self.words),
             *("peers=peers.txt", f"node={node}", f"out={node}"),
-            PAD=padded.SECONDS * (10 if node == self._slow else 1),
             DMINIMAX_SECRET="the benchmark's network reaches nothing else",
         )
 

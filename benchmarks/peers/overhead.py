@@ -10,31 +10,30 @@ import torch
 import dminimax as dm
 from benchmarks import hosts, workload
 from benchmarks.tables import print_table, with_spread
-from dminimax.peers import mesh
+from dminimax.comm.mesh import port, roster
 
 NODES = 4
 _MODES = ("process group", "peers", "peers with a secret")
-_CASES = (("loopback", "fast"), ("gigabit", "fast"), ("gigabit", "slow"))
 
 
 def compare(repeats: int) -> None:
     """The modes take turns, so that drift hits all."""
     rows = []
-    for link, links in _CASES:
+    for link in ("loopback", "gigabit"):
         times: dict[str, list[float]] = {mode: [] for mode in _MODES}
         for mode in _MODES * repeats:
-            work = partial(_time_steps, mode, link, links)
+            work = partial(_time_steps, mode, link)
             times[mode] += hosts.launch(work, NODES, link, as_group=mode == _MODES[0])
         base = statistics.median(times[_MODES[0]])
         cells = {
             f"{mode}, ms": f"{with_spread(ms, 0)}, {statistics.median(ms) / base:.2f}"
             for mode, ms in times.items()
         }
-        rows.append({"link": link, "links=": links} | cells)
+        rows.append({"link": link} | cells)
     print_table(rows)
 
 
-def _time_steps(mode: str, link: str, links: str, _: torch.device) -> list[float]:
+def _time_steps(mode: str, link: str, _: torch.device) -> list[float]:
     options = {}
     if mode != _MODES[0]:
         host = "127.0.0.{}" if link == "loopback" else "10.0.0.{}"
@@ -42,11 +41,12 @@ def _time_steps(mode: str, link: str, links: str, _: torch.device) -> list[float
         options = {"peers": peers, "node": torch.initial_seed()}
         os.environ["DMINIMAX_SECRET"] = "the benchmark's network reaches nothing else"
         if mode == "peers":
-            mesh.require_secret = lambda _: ""  # which no user can do off loopback
-    network = dm.Network(dm.graphs.one_peer(NODES), links=links, **options)
+            # No user can do this off loopback.
+            port.require_secret = roster.require_secret = lambda _: ""
+    network = dm.Network(dm.graphs.one_peer(NODES), **options)
     model, data, times = workload.Workload(), workload.noise(), []
     optimizer = dm.Minimax(model.x, model.y, dm.methods.dadast(0.01, 0.01), network)
-    for steps in (16 if links == "slow" else 4, *[16] * 3):
+    for steps in (4, 16, 16, 16):
         started = time.perf_counter()
         for _ in range(steps):
             optimizer.zero_grad()

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from benchmarks.workload import CLASSES, Batch, Workload
+from benchmarks.workload import Batch, Workload
 
 SECONDS = 0.1
 
@@ -23,8 +23,7 @@ class Padded(Workload):
     def evaluate(self, batches: object) -> dict[str, float]:
         inputs, labels = map(torch.cat, zip(*batches, strict=True))
         is_right = (self.x(inputs.flatten(1)).argmax(1) == labels).float()
-        by_class = {f"class_{c}": is_right[labels == c].mean().item() for c in range(CLASSES)}
-        return {"test_accuracy": is_right.mean().item(), **by_class}
+        return {"test_accuracy": is_right.mean().item()}
 
     def after_step(self, step: int) -> None:
         """With no PAD, it neither sleeps nor stamps."""

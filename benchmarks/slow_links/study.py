@@ -1,106 +1,133 @@
-"""One task's study: the target, every contender tuned in the same way, and its three seeds."""
+"""One task's study: the target, and every contender tuned in the same way."""
 
+import itertools
 import math
+import re
 import statistics
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from benchmarks.slow_links import counting, tasks
+from benchmarks.slow_links.contenders import OUR_LOCAL_STEPS, OURS
 from benchmarks.slow_links.records import Records
 
-NODES = 4
-CASES = (("wide-area", "iid"), ("wide-area", "label"), ("gigabit", "iid"))
+NODES, LINK = 4, "wide-area"
+Options = dict[str, Any]
 
-_RATES = (1e-3, (1.25e-4, 2.5e-4, 5e-4, 1e-3, 2e-3, 4e-3))
 # For each option, where the search starts and the values along which it walks.
+_PERIOD = {"period": (32, (8, 16, 32, 64, 128, 256))}
+_OUTER_LR = {"outer_lr": (0.7, (0.35, 0.7, 1.0))}
 KNOBS: dict[str, dict[str, tuple[Any, tuple[Any, ...]]]] = {
-    "DDP": {"lr": _RATES},
-    "DDP float16": {"lr": _RATES},
-    "DDP PowerSGD": {"lr": _RATES, "rank": (4, (1, 4, 16))},
-    "decent-dp": {"lr": _RATES},
-    "DiLoCo": {
-        "lr": _RATES,
-        "period": (16, (4, 8, 16, 32, 64, 128)),
-        "outer_lr": (0.7, (0.35, 0.7, 1.0)),
+    OURS: {
+        "accumulate": (4, (1, 2, 4, 8, 16)),
+        "rank": (32, ("auto", 16, 32, 64)),
+        "delay": (0, (0, 1)),
     },
-    "links=slow": {"lr": _RATES},
+    OUR_LOCAL_STEPS: _PERIOD | {"outer_momentum": (0.0, (0.0, 0.5, 0.7))},
+    "DDP float16": {"accumulate": (8, (1, 2, 4, 8, 16, 32))},
+    "post-local SGD": _PERIOD | {"warmup": (0, (0, 32))},
+    "DiLoCo": _PERIOD | _OUTER_LR,
+    "Streaming DiLoCo": _PERIOD | _OUTER_LR,
 }
-_BUCKETED = ("DDP", "DDP float16", "decent-dp")
+_TIMED = ("accumulate", "rank", "delay", "period")
+# An exchange of theirs takes longer than the float16 hook's and gains no more.
+_ONLY_TIMED = [("DDP", {}), ("DDP PowerSGD", {"rank": 4}), ("no exchange", {})]
 
 
-def timed_variants() -> list[tuple[str, dict[str, Any]]]:
-    return [
-        *((name, {"bucket": size}) for name in _BUCKETED for size in (4, 25)),
-        *(("DDP PowerSGD", {"rank": rank}) for rank in KNOBS["DDP PowerSGD"]["rank"][1]),
-        *(("DiLoCo", {"period": period}) for period in KNOBS["DiLoCo"]["period"][1]),
-        *((name, {}) for name in ("links=slow", "no exchange", "Minimax, no exchange")),
-        *((f"dadast_adam, {name}", {}) for name in ("links=slow", "no exchange")),
-    ]
+def timed_variants(only: str) -> list[tuple[str, Options]]:
+    variants = []
+    for name, knobs in KNOBS.items():
+        keys = [key for key in knobs if key in _TIMED]
+        for values in itertools.product(*(knobs[key][1] for key in keys)):
+            variants.append((name, dict(zip(keys, values, strict=True))))
+    return [each for each in variants + _ONLY_TIMED if re.search(only, in_words(*each))]
+
+
+def in_words(name: str, options: Options) -> str:
+    return ", ".join([name, *(f"{key} {value}" for key, value in options.items())])
 
 
 class Study:
-    """What `records` lacks is measured when it is asked for, except the step times."""
+    """What `records` lacks is measured when it is asked for, except the times."""
 
-    def __init__(self, task: str, root: Path, records: Records, seeds: list[int]) -> None:
-        self.task, self.records, self.seeds, self._root = task, records, seeds, root
+    def __init__(
+        self, name: str, root: Path, records: Records, seed: int, given: Options | None
+    ) -> None:
+        self.name, self.task, self.records = name, tasks.TASKS[name], records
+        self._root, self._seed, self._given = root, seed, given
+        self.defaults = {"lr": self.task.lr, "accumulate": 1, "rank": "auto", "delay": 0}
 
     @property
     def data(self) -> tasks.Data:
-        return tasks.load(self.task, self._root)
+        return tasks.load(self.name, self._root)
 
     @cached_property
     def targets(self) -> dict[str, float]:
-        """One point below where the centralized runs end."""
-        ends = [self.end("DDP", "label", {"lr": _RATES[0]}, seed) for seed in self.seeds]
-        return {name: statistics.mean(end[name] for end in ends) - 0.01 for name in ends[0]}
+        end = self.end("DDP", "label")
+        return {name: score - self.task.margin for name, score in end.items()}
 
-    def run(
-        self, name: str, split: str, options: dict[str, Any], seed: int, nodes: int = NODES
-    ) -> dict[str, Any]:
-        """All-reduce hardly sees the split. It gets the one whose batches vary less."""
-        split = "label" if name.startswith("DDP") else split
-        where = {"task": self.task, "split": split, "nodes": nodes, "seed": seed}
+    def run(self, name: str, split: str, options: Options, nodes: int = NODES) -> dict[str, Any]:
+        where = {"task": self.name, "split": split, "nodes": nodes, "seed": self._seed}
         return where | {"contender": name, "options": options}
 
-    def end(self, *arguments: Any) -> dict[str, float]:
-        key = (run := self.run(*arguments)) | {"measure": "end"}
+    def end(self, name: str, split: str, nodes: int = NODES) -> dict[str, float]:
+        """The scores after all the steps, with nothing tuned."""
+        key = (run := self.run(name, split, {"lr": self.task.lr}, nodes)) | {"measure": "end"}
         found = self.records.find(key)
-        found = found or self.records.add(key, counting.count(run, self.data, {}, tasks.STEPS))
-        return found["final"]
+        return (
+            found or self.records.add(key, counting.count(run, self.data, {}, self.task.steps))
+        )["final"]
 
     def count(self, *arguments: Any, most_steps: float = math.inf) -> dict[str, Any]:
         """It gives up once it is past `most_steps` and short of the validation target."""
         key = (run := self.run(*arguments)) | {"measure": "steps"}
-        found, most_steps = self.records.find(key), int(min(most_steps, tasks.STEPS))
+        found, most_steps = self.records.find(key), int(min(most_steps, self.task.steps))
         if found and ("validation" in found["reached"] or found["steps"] >= most_steps):
             return found
         return self.records.add(key, counting.count(run, self.data, self.targets, most_steps))
 
-    def timing(self, link: str, name: str, options: dict[str, Any]) -> dict[str, Any]:
-        """Of the variant with these options and the fastest buckets."""
-        results = self.records.find({"task": self.task, "link": link})
-        if results is None:
-            raise SystemExit(f"time the steps of {self.task} first")
-        fitting = [
-            result | {"seconds": statistics.median(result["ms"]) / 1000}
-            for (other, fixed), result in zip(timed_variants(), results, strict=True)
-            if other == name and all(options.get(key, v) == v for key, v in fixed.items())
-        ]
-        return min(fitting, key=lambda result: result["seconds"])
+    def timing_key(self, name: str, options: Options, link: str) -> dict[str, Any]:
+        timed = {key: value for key, value in options.items() if key in _TIMED}
+        return {"task": self.name, "link": link, "contender": name, "options": timed}
 
-    def tuned(self, link: str, split: str, name: str) -> dict[str, Any]:
-        """Each option in turn moves for as long as that reaches the validation target sooner."""
+    def timing(self, name: str, options: Options, link: str = LINK) -> dict[str, Any]:
+        if found := self.records.find(self.timing_key(name, options, link)):
+            return found
+        raise SystemExit(f"time the steps of {name} on {self.name} first")
 
-        def cost(options: dict[str, Any], to_beat: float) -> tuple[float, float]:
-            seconds = self.timing(link, name, options)["seconds"]
-            result = self.count(name, split, options, self.seeds[0], most_steps=to_beat / seconds)
-            steps = result["reached"].get("validation", math.inf)
-            return steps * seconds, -result["final"]["validation"]
+    def seconds(self, name: str, options: Options, steps: float) -> float:
+        """A step of the warm-up is one of DDP."""
+        own, ddp = (
+            statistics.mean(self.timing(*each)["ms"]) for each in ((name, options), ("DDP", {}))
+        )
+        return (steps * own + options.get("warmup", 0) * (ddp - own)) / 1000
 
-        best = {key: start for key, (start, _) in KNOBS[name].items()}
+    def tuned(self, split: str, name: str) -> Options:
+        """Each option in turn moves for as long as that reaches the validation target sooner, or
+        else ends nearer to it. A run that never reaches the test target counts as reaching neither.
+        If one has, all options have a second turn."""
+        if self._given:
+            return self._given
+
+        def cost(options: Options, to_beat: float) -> tuple[float, float]:
+            start, one = (self.seconds(name, options, steps) for steps in (0, 1))
+            result = self.count(name, split, options, most_steps=(to_beat - start) / (one - start))
+            steps = result["reached"]["validation"] if len(result["reached"]) == 2 else math.inf
+            return self.seconds(name, options, steps), -result["final"]["validation"]
+
+        rates = tuple(self.task.lr * 2.0**power for power in range(-3, 5))
+        knobs = {"lr": (self.task.lr, rates)} | KNOBS[name]
+        best = {key: start for key, (start, _) in knobs.items()}
+        if "period" in best and split == "label" and self.name != "mnist":
+            best["period"] = 8  # where MNIST's searches ended, which spares the way there
+        if name == OURS and self.name.startswith("text"):
+            best = self.defaults  # where DDP's search ended: larger batches only slow this model
         least = cost(best, math.inf)
-        for key, (start, values) in KNOBS[name].items():
+        for turn, key in itertools.product(range(2), knobs):
+            if turn and least[0] == math.inf:
+                break
+            values, start = knobs[key][1], best[key]
             place = values.index(start)
             for onward in (values[place + 1 :], values[:place][::-1]):
                 for value in onward:
@@ -110,11 +137,3 @@ class Study:
                 if best[key] != start:
                     break
         return best
-
-    def outcome(self, link: str, split: str, name: str) -> dict[str, Any]:
-        """A seed that never reaches the target has None for its steps."""
-        options = self.tuned(link, split, name)
-        runs = [self.count(name, split, options, seed) for seed in self.seeds]
-        steps = [run["reached"].get("test") for run in runs]
-        seconds = self.timing(link, name, options)["seconds"]
-        return {"options": options, "runs": runs, "steps": steps, "step seconds": seconds}

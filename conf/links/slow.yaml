@@ -1,5 +1,5 @@
 # @package _global_
-# A fiftieth of the bytes, and no waiting for them.
+# The nodes sum small sketches of their gradients.
 defaults:
   - override /graph: one_peer
 links: slow

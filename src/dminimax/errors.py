@@ -8,6 +8,8 @@ from contextlib import contextmanager
 class DminimaxError(ValueError):
     """Bad input or a failed run. The message names the cause; the CLI prints it alone."""
 
+    exit_code = 1
+
 
 class OptionError(DminimaxError):
     """One option is at fault. The message starts with its name, which the CLI qualifies."""
@@ -19,6 +21,14 @@ class LostContact(DminimaxError):
 
 class Diverged(DminimaxError):
     """Gradients or parameters are no longer finite. It is raised on every rank."""
+
+    exit_code = 3
+
+
+class NoQuorum(DminimaxError):
+    """Too few of the listed sites are there to take a step."""
+
+    exit_code = 4
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from dminimax.sets import Projection
@@ -121,8 +122,12 @@ def in_eval_mode(module: nn.Module) -> Iterator[None]:
     """Each submodule has its own mode back afterwards."""
     modes = [(each, each.training) for each in module.modules()]
     module.eval()
+    cudnn, had_cudnn = torch.backends.cudnn, torch.backends.cudnn.enabled
+    # An attack needs a backward pass, which cuDNN's RNNs have only in training.
+    cudnn.enabled = had_cudnn and not any(isinstance(each, nn.RNNBase) for each, _ in modes)
     try:
         yield
     finally:
+        cudnn.enabled = had_cudnn
         for each, training in modes:
             each.training = training

@@ -8,7 +8,7 @@ import torch.distributed as dist
 from spawning import spawn
 
 import dminimax as dm
-from benchmarks.slow_links.contenders import CONTENDERS
+from benchmarks.slow_links.contenders import start
 from benchmarks.workload import Workload
 
 
@@ -18,10 +18,8 @@ def after_some_steps(name, options):
     if not dist.is_initialized():
         dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
     torch.manual_seed(0)
-    first = Workload(width=8)
-    training = CONTENDERS[name](
-        [first, *(copy.deepcopy(first) for _ in network.hosted[1:])], **options
-    )
+    first = Workload(width=24)
+    training = start(name, [first, *(copy.deepcopy(first) for _ in network.hosted[1:])], **options)
     for _ in range(12):
         batches = [(torch.randn(4, 784), torch.randint(10, (4,))) for _ in range(4)]
         training.step([batches[node] for node in network.hosted])
@@ -33,7 +31,9 @@ def after_some_steps(name, options):
 @pytest.mark.parametrize(
     ("name", "options", "tolerance"),
     [
-        ("DDP", {}, 1e-9),
+        ("DDP", {"accumulate": 2}, 1e-9),
+        ("post-local SGD", {"period": 4, "warmup": 2}, 1e-9),
+        ("Streaming DiLoCo", {"period": 4}, 1e-4),
         ("DDP PowerSGD", {"rank": 1}, 1e-7),
         ("DiLoCo", {"period": 4}, 1e-4),  # float16 sums round otherwise
         ("links=slow", {}, 1e-9),

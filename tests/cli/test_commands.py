@@ -12,10 +12,10 @@ from commands import QUADRATIC, TOY, dminimax, model, rows, train
 from sklearn.datasets import load_digits
 from torch import nn
 
-from dminimax.cli.composed import CONF, plain
 from dminimax.cli.overrides import for_hydra
-from dminimax.cluster.processes import Processes
+from dminimax.comm.processes import Processes
 from dminimax.config.assembly import assemble
+from dminimax.config.composition import CONF, plain
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 CHOICES = sorted(

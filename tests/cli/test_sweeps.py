@@ -1,6 +1,7 @@
 """`dminimax train -m`, with each of Hydra's sweepers and launchers that we support."""
 
 import json
+import os
 
 import pytest
 import yaml
@@ -128,9 +129,8 @@ def test_submitit_runs_a_job_with_workers_of_its_own(tmp_path):
 def test_a_job_that_submitit_preempts_is_saved_requeued_and_resumed(tmp_path, procs, signals):
     pytest.importorskip("hydra_plugins.hydra_submitit_launcher")
     words = ("-m", *TOY, "hydra/launcher=submitit_local", f"procs={procs}", "out=sweep")
-    train(
-        tmp_path, *words, env={"MISHAP": f"{signals} 3 2", "PYTHONPATH": str(FIXTURES)}
-    ).succeeded()
+    path = os.pathsep.join([str(FIXTURES), *filter(None, [os.environ.get("PYTHONPATH")])])
+    train(tmp_path, *words, env={"MISHAP": f"{signals} 3 2", "PYTHONPATH": path}).succeeded()
     said = "".join(path.read_text() for path in tmp_path.glob("sweep/.submitit/*/*.err"))
     assert "stopped by SIGUSR2" in said and "Resuming" in said
     train(tmp_path, *TOY, "out=unbroken").succeeded()

@@ -77,7 +77,7 @@ def test_the_grace_period_decides_whether_a_long_step_is_saved(tmp_path, grace, 
     words = (*TOY, "problem._target_=padded.Net", "checkpoint_every=0", "out=run")
     env = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": grace, "HOLD": "hold"}
     (tmp_path / "hold").touch()
-    with start_torchrun(tmp_path, *words, env=env) as agent:
+    with start_torchrun(tmp_path, *words, env=env, launcher="dminimax.launch.torchrun") as agent:
         try:
             wait_until(lambda: has_reached(tmp_path / "run", 4))
             time.sleep(1)  # step 5 has begun

@@ -1,9 +1,13 @@
+from dataclasses import asdict, replace
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import TensorDataset
 
 from dminimax import data
+from dminimax.data.schema import Schema, describe, unite
 from dminimax.errors import DminimaxError
 
 
@@ -103,6 +107,46 @@ def test_one_nodes_bad_file_is_named_on_all(load_apart, sites, write, content, m
     for future in load_apart([data.table] * 3, data.local(), path=sites[1]["path"])[0]:
         with pytest.raises(DminimaxError, match=message):
             future.result()
+
+
+@pytest.fixture
+def twins(write):
+    """Two sites' tables, which hold an outcome, its opposite and two possible groups."""
+    rows = "".join(f"{i},{i % 2},{1 - i % 2},{i % 3},{i % 3}\n" for i in range(30))
+    write("0.csv", f"age,label,survived,ward,sex\n{rows}")
+    return write("1.csv", f"age,LABEL,survived,ward,sex\n{rows}").replace("1.csv", "{node}.csv")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (
+            {"ignore": "survived"},
+            {"label": "survived", "ignore": "label"},
+            r"label column is 'label' in .*0\.csv, but 'survived' in .*1\.csv",
+        ),
+        (
+            {"group": "ward", "ignore": "sex"},
+            {"group": "sex", "ignore": "ward"},
+            r"group column is 'ward' in .*0\.csv, but 'sex' in .*1\.csv",
+        ),
+    ],
+)
+def test_sites_must_give_one_column_each_role(load_apart, twins, first, second, message):
+    sources = [partial(data.table, **options) for options in (first, second)]
+    for future in load_apart(sources, data.local(), path=twins)[0]:
+        with pytest.raises(DminimaxError, match=message):
+            future.result()
+
+
+def test_roles_match_in_any_letter_case_and_an_older_schema_has_none(twins):
+    first, second = (describe(data.table(path=twins.format(node=node))) for node in (0, 1))
+    assert (first.roles, second.roles) == ({"label": "label"}, {"label": "LABEL"})
+    older = Schema(**{key: value for key, value in asdict(first).items() if key != "roles"})
+    assert unite([older, first, second]).class_names == ["0", "1"]
+    texts = [replace(first, roles={"text": "title"}), replace(second, roles={"text": "body"})]
+    with pytest.raises(DminimaxError, match=r"text column is 'title' .* but 'body'"):
+        unite([older, *texts])
 
 
 def test_local_and_the_node_placeholder_need_each_other(load, sites):

@@ -123,6 +123,33 @@ def test_what_checkpoints_rely_on_never_changes():
     assert [len(lossy.links(round).senders) for round in range(4)] == [86, 100, 76, 69]
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(getattr(graphs, name) for name in [*PERIODIC, "centralized"]),
+        lambda n: graphs.random(n, p=0.6, seed=5),
+        lambda n: graphs.random_matchings(n, seed=5),
+        lambda n: graphs.grid(n, rows=1),
+        lambda n: graphs.torus(n, rows=4),
+        lambda n: graphs.with_link_loss(graphs.grid(n, rows=4), 0.1, seed=3),
+    ],
+)
+def test_a_resized_graph_keeps_its_family_and_options(make):
+    expected = make(8)
+    for graph in (make(12), make(None), make(None).sized(12), make(12).resized(4)):
+        resized = pickle.loads(pickle.dumps(graph)).resized(8)
+        assert (resized.name, resized.fingerprint) == (expected.name, expected.fingerprint)
+        assert resized.averages_gradients == (resized.name == "centralized")
+
+
+def test_some_graphs_cannot_be_resized():
+    own = graphs.from_edges([[0, 1], [1, 2]])
+    assert own.resized(2) is None
+    assert graphs.with_link_loss(own, 0.1).resized(2) is None
+    assert graphs.grid(12, rows=3).resized(11) is None
+    assert graphs.random(400, p=0.02).resized(20) is None
+
+
 def test_unsized_graphs_keep_their_options_through_pickle():
     graph = pickle.loads(pickle.dumps(graphs.with_link_loss(graphs.grid(rows=2), 0.1, seed=3)))
     expected = graphs.with_link_loss(graphs.grid(12, rows=2), 0.1, seed=3)

@@ -1,11 +1,17 @@
-"""What the launchers hand to torchrun, seen through stand-ins that print their arguments."""
+"""What the launchers hand to torchrun, seen through stand-ins, and where a real job listens."""
 
+import contextlib
+import ipaddress
 import os
+import signal
 import socket
+import struct
 import subprocess
+from pathlib import Path
 
 import pytest
-from faults.runs import LAUNCH
+from commands import living
+from faults.runs import ENVIRONMENT, GAME, LAUNCH, PATIENCE, last_step, wait_until
 
 AWKWARD = [
     "data.path='my data (1).csv'",
@@ -15,7 +21,7 @@ AWKWARD = [
     "wandb.group=${method._target_}\\\n;",
 ]
 STAND_INS = {
-    "torchrun": r'printf "%s\0" "$@"; exit "${STATUS:-0}"',
+    "dminimax-torchrun": r'printf "%s\0" "$@"; exit "${STATUS:-0}"',
     "srun": '"$@"',
     "scontrol": 'if [ "$1" = show ]; then printf "a1\\na2\\n"; else echo "$@" >&2; fi',
     "squeue": 'echo "$STATE"',
@@ -31,7 +37,8 @@ def launch(tmp_path):
         (tmp_path / name).chmod(0o755)
 
     def run(script, *words, **variables):
-        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", **CLUSTER, **JOB, **variables}
+        environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TMPDIR": str(tmp_path)}
+        environment |= CLUSTER | JOB | variables
         command = ["bash", LAUNCH / script, *words]
         return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -94,3 +101,62 @@ def test_a_slurm_job_resumes_in_its_own_folder_with_a_process_for_each_gpu(launc
 def test_only_a_stopped_slurm_job_requeues_itself(launch, status, state, asked):
     result = launch("slurm.sbatch", STATUS=str(status), STATE=state)
     assert (result.returncode, result.stderr) == (status, asked)
+
+
+def test_many_hosts_with_one_host_is_one_host(launch):
+    options, words = received(launch("many-hosts.sh", "resume=auto", HOSTS="1"))
+    assert words == ["resume=auto"]
+    assert {"--nproc-per-node=1", "--max-restarts=3", "--local-addr=127.0.0.1"} <= set(options)
+
+
+def family(root):
+    """The process and its descendants, eldest first."""
+    pids, parents = [root], {pid: parent for pid, parent, _ in living()}
+    for each in pids:
+        pids += sorted(pid for pid, parent in parents.items() if parent == each)
+    return pids
+
+
+def listening(pids):
+    """The addresses on which these processes accept TCP connections."""
+    sockets = set()
+    for path in (path for pid in pids for path in Path(f"/proc/{pid}/fd").iterdir()):
+        with contextlib.suppress(FileNotFoundError):  # it has just been closed
+            sockets.add(str(path.readlink()))
+    for table in Path("/proc/net").glob("tcp*"):
+        for fields in map(str.split, table.read_text().splitlines()[1:]):
+            if fields[3] == "0A" and f"socket:[{fields[9]}]" in sockets:
+                packed = bytes.fromhex(fields[1].partition(":")[0])
+                words = [struct.pack("=I", word) for (word,) in struct.iter_unpack(">I", packed)]
+                yield ipaddress.ip_address(b"".join(words))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", ["one-host.sh", "slurm.sbatch"])
+def test_a_job_on_one_host_listens_on_loopback_only_and_restarts(tmp_path, script):
+    (tmp_path / "srun").write_text('#!/bin/sh\nexec "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    (tmp_path / "brake").touch()
+    environment = os.environ | ENVIRONMENT | JOB | {"SLURM_JOB_NUM_NODES": "1"}
+    environment |= {"PROCS": "2", "RESTARTS": "1", "TMPDIR": str(tmp_path)}
+    environment["PATH"] = f"{tmp_path}:{environment['PATH']}"
+    environment["PYTHONPATH"] += f":{LAUNCH.parent / 'src'}"
+    command = ["bash", LAUNCH / script, *GAME, "steps=200", "out=run", "resume=auto"]
+
+    def check_after(step):
+        wait_until(lambda: last_step(tmp_path / "run") > step or job.poll() is not None)
+        addresses = list(listening(family(job.pid)))
+        assert len(addresses) >= 2  # gloo, in each worker
+        assert all(address.is_loopback for address in addresses), addresses
+
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as job:
+        try:
+            check_after(0)
+            os.kill(family(job.pid)[-1], signal.SIGKILL)
+            check_after(last_step(tmp_path / "run") + 10)
+            (tmp_path / "brake").unlink()
+            assert job.wait(PATIENCE) == 0
+        finally:
+            for pid in family(job.pid) if job.poll() is None else ():
+                os.kill(pid, signal.SIGKILL)
+    assert last_step(tmp_path / "run") == 200

@@ -35,8 +35,8 @@ def start(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("statuses", [(137, 0), (1,), (3,)])
-def test_only_a_site_that_died_starts_again(start, statuses):
+@pytest.mark.parametrize("statuses", [(137, 0), (4, 0), (1,), (3,)])
+def test_only_a_site_that_died_or_lacks_a_quorum_starts_again(start, statuses):
     with start(*statuses, 0) as script:
         lines = script.communicate(timeout=PATIENCE)[0].splitlines()
     assert lines == ["train|node=8|resume=auto|out=a b|$HOME|"] * len(statuses)

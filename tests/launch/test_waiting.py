@@ -6,15 +6,17 @@ from dminimax.launch.running import waiting_report
 
 
 @pytest.mark.parametrize(
-    ("share", "delay", "graph", "ending"),
+    ("share", "network", "graph", "words"),
     [
-        (0.1, 0, "ring", "took 10% of the steps' time."),
-        (0.8, 0, "ring", "try links=slow."),
-        (0.8, 0, "centralized", "try links=slow with graph=one_peer."),
-        (0.8, 3, "ring", "raise network.local_steps from 4."),
+        (0.1, {}, "ring", "took 10% of the steps' time."),
+        (0.8, {}, "ring", "try links=slow."),
+        (0.8, {}, "centralized", "try links=slow with graph=one_peer."),
+        (0.8, {"delay": 3}, "ring", "raise network.local_steps from 4."),
+        (0.8, {"rank": "auto"}, "ring", "try network.delay=4,"),  # the wait is four steps' work
+        (0.5, {"rank": "auto", "delay": 2}, "ring", "try network.delay=4,"),
     ],
 )
-def test_a_long_wait_gets_a_remedy(share, delay, graph, ending):
-    network = {"delay": delay, "local_steps": 4}
+def test_a_long_wait_gets_a_remedy(share, network, graph, words):
+    network = {"rank": 0, "delay": 0, "local_steps": 4} | network
     config = {"network": network, "graph": {"_target_": f"dminimax.graphs.{graph}"}}
-    assert waiting_report(share, config).endswith(ending)
+    assert words in waiting_report(share, config)

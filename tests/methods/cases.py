@@ -107,6 +107,7 @@ class Case:
             lambda k: graph.matrix(k).numpy(),
             onto_ball,
             period=graph.period,
+            sizes=[[4, 1]],
             **self.network,
         )
 
@@ -157,8 +158,7 @@ _EXPONENTS = {"alpha": 0.8, "beta": 0.3}
 _COORDINATES, _TRACKING = {"coordinatewise": True}, {"gradient_tracking": True}
 _OVERLAP = {"overlap": True}
 # An exchange of step 2 is in flight at the battery's checkpoint.
-_SLOW = {"wire": "int4", "local_steps": 2, "delay": 2, "drift_correction": 0.1}
-_SLOW |= {"outer_momentum": 0.3}
+_SLOW = {"wire": "int8", "local_steps": 2, "delay": 2, "outer_momentum": 0.3}
 CASES = [
     *map(Case, METHODS),
     *(Case(method, graph="cycle") for method in ("extragradient", "dposg", "dm_hsgd", *_AUTO)),
@@ -214,13 +214,13 @@ CASES = [
     # Streamed.
     *(
         Case(method, {}, "cycle", _SLOW)
-        for method in ("dadast", "dadast_adam_gt", "adamw", *_AUTO, "dposg", "dm_hsgd", "dneada")
+        for method in ("dadast", "dadast_adam_gt", "adamw", "auto_adam", "dneada")
     ),
-    Case("dadast_adam", {"schedule": "extragradient", "track_every": 2}, "star", _SLOW),
+    Case("dadast_adam", {"track_every": 2}, "star", _SLOW),
     Case("dadast_adam", {"betas": (0.5, 0.1)}, "one_peer", _SLOW | {"wire": "exact"}),
-    Case("dadast", {"one_round": True}, "matchings", _SLOW | {"wire": "int8", "local_steps": 3}),
+    Case("dadast", {"one_round": True}, "matchings", _SLOW | {"local_steps": 3}),
     Case("dadast", _COORDINATES, "lossy", _SLOW | {"wire": "bfloat16", "delay": 1}),
-    Case("dgda", {}, "directed", {"local_steps": 3, "delay": 0, "drift_correction": 0.2}),
+    Case("dgda", {}, "directed", {"local_steps": 3, "delay": 0, "outer_momentum": 0.2}),
     Case("dposg", {}, "cycle", {"wire": "int8"}),
     *(
         Case("dadast_adam_gt", {}, "cycle", {"wire": wire, "overlap": overlap})

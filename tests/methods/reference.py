@@ -67,13 +67,12 @@ class Streamed(Shared):
         if kind == "scalars":
             self._wire, self._period = "exact", gossip.delay or gossip.local_steps
         elif kind == "moments" and self._wire != "exact":
-            self._wire, self._period = "log4", (6 if every == 1 else every) * gossip.local_steps
-        self._gain = gossip.drift_correction if kind == "x" else 0.0  # y is kept in a ball
+            self._wire, self._period = "bfloat16", (6 if every == 1 else every) * gossip.local_steps
         self._momentum = gossip.outer_momentum if kind == "x" else 0.0
-        self._drift, self._trail, self._known, self._in_flight = 0.0, value, {}, {}
+        self._trail, self._in_flight = value, {}
 
     def begin(self, update, advance=True):
-        self.value = update(self.value) + self._drift
+        self.value = update(self.value)
         self.moves += advance
         self._is_due = advance and self._mixed
 
@@ -89,41 +88,44 @@ class Streamed(Shared):
         lead = self.value - self._trail
         self._trail = self._trail + 0.1 * lead
         self.value = self.value + 0.1 * self._momentum * lead
-        if self._wire == "int4":
-            known = self._known.get(k % self._gossip.period, 0.0)
-            q = self._known[k % self._gossip.period] = known + rounded(self.value - known, "int4")
-        else:
-            q = rounded(self.value, self._wire)
+        q = self._rounded(self.value)
         self._in_flight[self.moves + self._gossip.delay] = self._gossip.matrix(k), q
+
+    def _rounded(self, rows):
+        whole = [rows.shape[1]]
+        sizes = next((each for each in self._gossip.sizes if sum(each) == whole[0]), whole)
+        return rounded_by_tensor(rows, self._wire, sizes)
 
     def _receive(self):
         if self.moves in self._in_flight:
             W, q = self._in_flight.pop(self.moves)
             change, floor = W @ q - q, np.diag(W)[:, None] / 2 * self.value
-            self.value = self.value + (1 + self._gain * self._gossip.delay / self._period) * change
-            self._drift = self._drift + self._gain / self._period * change
+            self.value = self.value + change
             if self._kind in ("moments", "scalars"):
                 self.value = np.maximum(self.value, floor)
+
+
+def rounded_by_tensor(rows, wire, sizes):
+    """Each tensor has groups of 128 values of its own."""
+    tensors = np.split(rows, np.cumsum(sizes)[:-1], axis=1)
+    groups = [each[:, at : at + 128] for each in tensors for at in range(0, each.shape[1], 128)]
+    return np.hstack([rounded(group, wire) for group in groups])
 
 
 def rounded(rows, wire):
     """Of rows with at most 128 values."""
     largest = np.abs(rows).max(1, keepdims=True)
-    if wire == "log4":
-        scale = largest.astype(np.float32)
-        halvings = np.round(np.log2(scale / np.maximum(rows, 1e-300)))
-        return np.where(halvings < 14, scale * 0.5**halvings, 0.0)
     if wire == "bfloat16":
         fraction, exponent = np.frexp(rows)
         return np.ldexp(np.round(256 * fraction) / 256, exponent)
     if wire == "exact":
         return rows
-    scale = (largest / {"int8": 127, "int4": 7}[wire]).astype(np.float32)
+    scale = (largest / 127).astype(np.float32)
     return np.round(rows / scale) * scale
 
 
 def shared(value, gossip, kind, **options):
-    if gossip.wire == "int4" or gossip.delay or gossip.drift_correction or gossip.outer_momentum:
+    if gossip.delay or gossip.outer_momentum:
         return Streamed(value, gossip, kind=kind, **options)
     return (Delayed if gossip.overlap and kind in "xy" else Shared)(value, gossip, **options)
 
@@ -404,13 +406,16 @@ PRESETS = {
 
 
 class Run:
-    """`gradient(x, y, sample)` is {"x": gx, "y": gy}, and `matrix(k)` is round k's W."""
+    """`gradient(x, y, sample)` is {"x": gx, "y": gy}, and `matrix(k)` is round k's W.
+
+    The network's `sizes` has a list for each player that is made of several tensors.
+    """
 
     def __init__(self, method, options, start, gradient, matrix, project, **network):
         self.o = SimpleNamespace(**DEFAULTS | PRESETS[method] | options)
         self.o.mixed &= options.get("gossip_moments", True)
         usual = {"overlap": False, "gossip_rounds": 1, "local_steps": 1, "wire": "exact"}
-        usual |= {"delay": 0, "drift_correction": 0.0, "outer_momentum": 0.0}
+        usual |= {"delay": 0, "outer_momentum": 0.0, "sizes": []}
         gossip = SimpleNamespace(matrix=matrix, **usual | network)
         self.gradient, self.project = gradient, project
         self.z = {p: shared(start[p].copy(), gossip, p) for p in "xy"}

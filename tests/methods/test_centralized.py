@@ -1,4 +1,6 @@
-"""The centralized graph is one node on the mean loss."""
+"""The centralized graph is one node on the mean loss. So is links=slow, on a small game."""
+
+import itertools
 
 import pytest
 import torch
@@ -9,6 +11,8 @@ import dminimax as dm
 
 CENTRALIZED = [Case(case.method, case.options, "centralized") for case in CASES if not case.network]
 CENTRALIZED = list({str(case): case for case in CENTRALIZED}.values())
+_GRAPHS = itertools.cycle(["cycle", "star", "one_peer", "matchings"])
+CENTRALIZED += [Case(c.method, c.options, next(_GRAPHS), {"links": "slow"}) for c in CENTRALIZED]
 
 
 class MeanGame(Game):

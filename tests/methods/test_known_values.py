@@ -166,3 +166,19 @@ def test_auto_is_exact_and_blind_to_the_scale_of_the_loss(auto, distance):
 def test_gradient_tracking_removes_the_bias_of_unlike_nodes():
     assert unlike_nodes(dm.methods.dadast_gt(0.3, 0.3)).run(1000) == pytest.approx((1, 1), abs=1e-8)
     assert unlike_nodes(dm.methods.dadast(0.3, 0.3)).run(1000) != pytest.approx((1, 1), abs=1e-3)
+
+
+def test_y_moves_grow_under_dneada_alone_and_in_a_pair():
+    nested, plain = dm.methods.dneada(critic_steps=4), dm.methods.dgda(critic_steps=4)
+    steps = (1, 10, 11, 30, 31, 1000)
+    for method in (nested, dm.methods.per_player(x=plain, y=nested)):
+        assert [method.y_moves(step) for step in steps] == [1, 1, 2, 3, 4, 4]
+    assert {plain.y_moves(step) for step in steps} == {4}
+
+
+@pytest.mark.parametrize(
+    ("name", "kappa", "b"), [("dgda", None, None), ("dneada", 0.1, None), ("dm_hsgd", None, 0.1)]
+)
+def test_the_saved_setup_has_kappa_and_b(name, kappa, b):
+    described = getattr(dm.methods, name)().describe()
+    assert (described["kappa"], described["b"]) == (kappa, b)

@@ -176,7 +176,7 @@ def test_an_optimizer_that_has_already_stepped_keeps_its_state():
         (optim.SGD, {"track_every": 2}, "track_every has no effect"),
         (optim.SGD, {"weight_decay": 0.1}, "weight_decay is not an option of from_optimizers"),
         (optim.Adamax, {"project_y": dm.sets.Simplex()}, "cannot be a Simplex under Adamax"),
-        (optim.SparseAdam, {}, "SparseAdam cannot take a plain step"),
+        (optim.Adamax, {"track_every": 2}, "track_every has no effect"),
     ],
 )
 def test_refusals(make, options, message):

@@ -15,17 +15,21 @@ import torch._dynamo
 from spawning import spawn
 
 import dminimax as dm
+from dminimax.methods.rule import power
 from dminimax.optim import fusion
 
 pytestmark = pytest.mark.slow
 AdaBelief = runpy.run_path(str(Path(__file__).parents[2] / "examples/own_method.py"))["AdaBelief"]
-SIZES = (fusion.LEAST_PARAMETERS - 70_001, 70_001, 5)
+# The small ones are enough to be compiled together, which a codec does in a way of its own.
+SIZES = (fusion.LEAST_PARAMETERS - 70_001, 70_001, 5, *[1001] * 40)
+STREAMED = {"wire": "int8", "delay": 1, "outer_momentum": 0.1}
 
 # A method, its network's nodes and options, and the passes that it must have compiled.
 CASES = [
     (dm.methods.dadast_adam_gt(), 3, {}, {"track", "_update_block", "_step_block", "running_mean"}),
     (dm.methods.dadast(), 3, {"wire": "int8", "overlap": True}, {"encode", "decode_and_mix"}),
     (AdaBelief(lr_x=1e-3), 4, {"wire": "bfloat16"}, {"_update_block", "_step_block", "encode"}),
+    (dm.methods.dadast_adam(track_every=2), 3, STREAMED, {"encode", "decode_and_mix"}),
 ]
 
 
@@ -68,6 +72,22 @@ def test_fused_passes_equal_the_plain_ones(index):
 def test_the_same_on_a_gpu(index):
     ((difference, compiled),) = spawn(1, both_ways, index, "cuda")
     assert difference < 1e-10 and compiled
+
+
+def errors_of_fused_powers():
+    del os.environ["TORCH_COMPILE_DISABLE"]
+    torch._dynamo.config.disable = False
+    values, exponents = torch.logspace(-37, 38, 100_003), (0.4, 0.6, -0.4, -0.6)
+    fused = fusion._compile(lambda v: torch.stack([power(v, each) for each in exponents]))
+    exact = values.double() ** torch.tensor(exponents, dtype=torch.float64)[:, None]
+    at_the_ends = fused(torch.tensor([0.0, 1e-44, torch.inf, torch.nan]))
+    return (fused(values) / exact - 1).abs().max().item(), at_the_ends
+
+
+def test_a_fused_power_is_right_to_float32s_precision():
+    ((error, at_the_ends),) = spawn(1, errors_of_fused_powers)
+    assert error < 5e-7
+    assert at_the_ends[:, :3].log().isfinite().all() and at_the_ends[:, 3].isnan().all()
 
 
 def test_with_no_compiler_the_step_runs_unfused_and_says_so(tmp_path):

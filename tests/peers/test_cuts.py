@@ -28,7 +28,7 @@ class Hosts(Sites):
 
 @pytest.mark.slow
 def test_a_cut_link_is_gone_round_and_a_split_network_merges(tmp_path):
-    with Hosts(tmp_path, 4, *GAME, "method=dadast_gt", "checkpoint_every=50") as sites:
+    with Hosts(tmp_path, 4, *GAME, "method=dadast_gt", "quorum=2", "checkpoint_every=50") as sites:
         sites.start_all().wait_for_step(3, 50)
         sites.cluster.cut("host0", "host3")
         sites.wait_for_step(3, sites.latest(3)["step"] + 200)

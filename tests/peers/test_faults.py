@@ -17,7 +17,7 @@ NET = (*NET, "checkpoint_every=20")
     [
         ("method=dadast_gt",),
         pytest.param(
-            ("method=dgda", "method.lr_x=0.01", "method.lr_y=0.01", "links=slow"),
+            ("method=dgda", "method.lr_x=0.1", "method.lr_y=0.1", "links=slow"),
             marks=pytest.mark.slow,
         ),
     ],
@@ -41,7 +41,7 @@ def test_survivors_solve_their_problem_and_the_whole_one_when_node_0_is_back(tmp
     "words", [("method=adamw", "ema=0.9", "best=true"), ("method=dadast_adam", "links=slow")]
 )
 def test_a_frozen_site_and_a_stopped_one_are_dropped_and_taken_back(tmp_path, words):
-    with Sites(tmp_path, 4, *NET, *words) as sites:
+    with Sites(tmp_path, 4, *NET, *words, "quorum=2") as sites:
         sites.start_all().wait_for_step(0, 20)
         sites.signal(1, signal.SIGSTOP)
         sites.wait_for_live(3, [0, 2, 3])
@@ -63,6 +63,7 @@ def test_a_frozen_site_and_a_stopped_one_are_dropped_and_taken_back(tmp_path, wo
             assert steps == sorted(set(steps))
 
 
+@pytest.mark.slow
 def test_sites_resume_from_checkpoints_of_different_steps_and_end_without_one(tmp_path):
     with Sites(tmp_path, 3, *NET, "steps=200", "start_timeout=100") as sites:
         sites.start_all().wait_for_step(0, 30)
@@ -77,38 +78,6 @@ def test_sites_resume_from_checkpoints_of_different_steps_and_end_without_one(tm
         assert first["step"] == 200 and first["live_nodes"] == 2
         assert first["test_accuracy"] == second["test_accuracy"]
         assert sites.lines(0, "members.jsonl")[-1]["step"] >= ahead
-        torch.testing.assert_close(model(sites.out(0)), model(sites.out(1)), rtol=0, atol=0)
-
-
-@pytest.mark.slow
-def test_a_slow_site_is_not_waited_for_and_still_counts(tmp_path):
-    words = (*GAME, "method=dadast_gt", "checkpoint_every=50")
-    with Sites(tmp_path, 4, *words) as sites:
-        for node in range(4):
-            sites.start(node, env={"PAD": "0.1" if node == 2 else "0.01"})
-        sites.wait_for(0, lambda row: row["slow"] == [2], "members.jsonl")
-        sites.wait_for_saddle(0, [0, 1, 2, 3], tolerance=1e-6)
-        assert "node 2 is slow" in sites.log(0) and "lost" not in sites.log(0)
-
-
-@pytest.mark.slow
-def test_a_method_that_looks_ahead_waits_for_a_slow_site(tmp_path):
-    with Sites(tmp_path, 3, *GAME, "method=extragradient", "steps=30") as sites:
-        for node in range(3):
-            sites.start(node, env={"PAD": "0.1" if node == 2 else "0"})
-        sites.finish()
-        assert [row["slow"] for row in sites.lines(0, "members.jsonl")] == [[]]
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("words", [(), ("links=slow", "method=adamw")])
-def test_a_slow_site_ends_with_the_others(tmp_path, words):
-    with Sites(tmp_path, 3, *NET, *words, "steps=300") as sites:
-        for node in range(3):
-            sites.start(node, env={"PAD": "0.15" if node == 0 else "0.005"})
-        summaries = sites.finish()
-        assert any(row["slow"] == [0] for row in sites.lines(1, "members.jsonl"))
-        assert [(each["step"], each["live_nodes"]) for each in summaries] == [(300, 3)] * 3
         torch.testing.assert_close(model(sites.out(0)), model(sites.out(1)), rtol=0, atol=0)
 
 

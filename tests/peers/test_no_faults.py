@@ -11,6 +11,7 @@ CASES = {
     "ring": ("method=dadast_gt",),
     "star": ("graph=star", "method=adamw", "ema=0.9", "best=true"),
     "directed": ("graph=one_peer", "method=extragradient", "network.wire=int8"),
+    "overlap": ("network.overlap=true", "network.wire=bfloat16", "method=dadast_adam"),
     "slow links": SLOW_LINKS,
 }
 
@@ -55,6 +56,12 @@ def test_a_site_may_be_several_processes(tmp_path):
     with Sites(tmp_path, 2, *words, "procs_per_node=2") as sites:
         sites.start_all().finish()
         assert_as_reference(sites, tmp_path / "group")
+
+
+def test_a_site_of_several_processes_takes_a_state_of_several_dtypes(tmp_path):
+    with Sites(tmp_path, 2, "problem=quadratic", "steps=5", "procs_per_node=2") as sites:
+        first, second = sites.start_all().finish()
+        assert first["step"] == 5 and first["grad_norm_sq"] == second["grad_norm_sq"]
 
 
 def test_sites_with_their_own_files_agree_on_them_and_resume_without_one(tmp_path):

@@ -9,8 +9,8 @@ import pytest
 from commands import TOY, model, rows, train
 from sites import SECRET, Sites
 
+from dminimax.comm.mesh.addresses import read_addresses
 from dminimax.errors import DminimaxError
-from dminimax.peers.addresses import read_addresses
 
 WORDS = (*TOY, "problem._target_=padded.Net", "steps=40", "eval_every=20", "deadline=2")
 
@@ -18,7 +18,7 @@ WORDS = (*TOY, "problem._target_=padded.Net", "steps=40", "eval_every=20", "dead
 def pester(address):
     host, port = address.split(":")
     draw = random.Random(0)
-    huge = struct.pack("!4sIQ", b"dmx1", 2**32 - 1, 2**63)
+    huge = struct.pack("!4sIQ", b"dmx2", 2**32 - 1, 2**63)
     for data in (*(draw.randbytes(size) for size in (0, 1, 17, 5000, 10**6)), huge):
         with (
             socket.create_connection((host, int(port))) as connection,
@@ -27,7 +27,8 @@ def pester(address):
             connection.sendall(data)
 
 
-@pytest.mark.parametrize("secret", [SECRET, pytest.param("", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("secret", [SECRET, ""])
 def test_strangers_change_nothing(tmp_path, secret):
     """Node 2 is listed, and never joins. The run is held at step 5 while the strangers try."""
     for name in ("calm", "pestered"):
@@ -70,7 +71,8 @@ def test_strangers_change_nothing(tmp_path, secret):
         ("", "node must be"),
         ("node=0 nodes=3", "peers lists 2"),
         ("node=0 graph=centralized", "centralized graph cannot go with peers"),
-        ("node=0 network.overlap=true", "overlap cannot go with peers"),
+        ("node=0 quorum=3", "quorum is 3, but peers lists 2"),
+        ("peers=null quorum=1", "quorum has no effect without peers"),
         ("node=0 procs=2", "procs_per_node=2"),
         ("node=0 peers=far.txt", "a secret is needed"),
         ("node=0 peers=none.txt", "none.txt"),

@@ -66,6 +66,16 @@ def test_a_classifier_learns(problem, method):
     assert with_data(problem, "digits", method, steps)[metric] >= floor
 
 
+@pytest.mark.parametrize("method", ["dadast", "dadast_adam"])
+def test_auc_recovers_from_a_first_step_that_flattens_every_score(method):
+    digits = load_digits()
+    images = torch.nn.functional.interpolate(torch.tensor(digits.images)[:, None] / 16, size=32)
+    data = torch.utils.data.TensorDataset(images.float(), torch.tensor(digits.target))
+    keys = {"links": "slow", "partition": "by_label", "problem.model": "mlp"}
+    steps, metric, floor = CLASSIFIERS["auc"]
+    assert with_data("auc", data, method, 2 * steps, **keys)[metric] >= floor
+
+
 @every_method
 @pytest.mark.parametrize("problem", GAMES)
 def test_a_game_is_solved_or_warned_of(tmp_path, problem, method):

@@ -58,7 +58,7 @@ def test_a_frozen_backbone_is_held_once_and_is_neither_sent_nor_checkpointed():
     assert [len(set(addresses)) for addresses in zip(*tables, strict=True)] == [1, 4]
     assert summary["bytes_sent"] == 4 * (10 + 2)
     saved = torch.load(next(Path("run/checkpoints").rglob("*.pt")))
-    assert list(saved["problems"][0]) == ["inverse_shares"]
+    assert list(saved["state"]["nodes"][0]["problem"]["state"]) == ["inverse_shares"]
     assert "table.weight" in torch.load("run/model.pt")["x"]
     problem["model"] = Watched()
     with pytest.raises(dm.DminimaxError, match=r"frozen parameter x.table.weight is not the one"):

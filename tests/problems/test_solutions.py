@@ -90,9 +90,9 @@ def test_group_shares_are_those_of_the_objective(name, weighting):
     frame = pd.DataFrame({"a": range(40), "label": [0, 1] * 20, "group": [0] * 10 + [1] * 30})
     keys = {"partition": {"name": "by_column", "column": "group"}, "weighting": weighting}
     dm.train(name, table(frame, group="group"), steps=0, out="run", **keys)
-    saved = torch.load(next(Path("run/checkpoints").rglob("*.pt")))["problems"][0]
+    saved = torch.load(next(Path("run/checkpoints").rglob("*.pt")))["state"]["nodes"][0]
     expected = [2, 2] if weighting == "equal" else [4, 4 / 3]
-    assert saved["inverse_shares"].tolist() == pytest.approx(expected)
+    assert saved["problem"]["state"]["inverse_shares"].tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

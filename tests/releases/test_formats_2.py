@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from commands import assert_same_run, train
+from commands import assert_same_run, model, rows, train
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,12 @@ def test_a_run_with_a_whole_recipe_resumes(folder, tmp_path, name):
     run = shutil.copytree(folder / name, tmp_path / "run")
     shutil.copy(folder / "sites.csv", tmp_path)
     assert "after step 3" in train(tmp_path, "out=run", "resume=auto").succeeded().output
-    assert_same_run(run, folder / name, 1e-9)
+    if name == "adamw":  # on int8, which now rounds in other groups: to a 127th of a step
+        assert rows(run)[:4] == rows(folder / name)[:4] and rows(run)[-1]["step"] == 6
+        torch.testing.assert_close(model(run), model(folder / name), rtol=0, atol=0.003 / 127)
+    else:
+        assert_same_run(run, folder / name, 1e-9)
     best, expected = (torch.load(each / "best.pt") for each in (run, folder / name))
-    torch.testing.assert_close(best, expected, rtol=1e-9, atol=1e-9)
+    torch.testing.assert_close(
+        best, expected, rtol=0, atol=0.003 / 127 if name == "adamw" else 1e-9
+    )

@@ -14,6 +14,9 @@ import torch
 from commands import assert_same_run, rows, train
 from releases import program_1
 
+from dminimax.gossip import gossip
+
+INT8 = [case for case in program_1.CASES if case[2].get("wire") == "int8"]
 SWEEPS = {"methods": 16, "wires": 4, "games": 4, "classifiers": 4}
 RUNS = ["gan", *(f"{name}/{job}" for name, jobs in SWEEPS.items() for job in range(jobs))]
 
@@ -41,11 +44,27 @@ def test_the_program_gives_the_same_numbers(frozen):
 
 @pytest.mark.parametrize("resumed", [False, True], ids=["afresh", "resumed"])
 @pytest.mark.parametrize("case", program_1.CASES, ids=str)
-def test_every_method_and_wire_gives_the_same_iterates(frozen, case, resumed):
+def test_every_method_and_wire_gives_the_same_iterates(frozen, case, resumed, monkeypatch):
+    """That release had one int8 scale for all of this small model. Given that, nothing differs."""
+    monkeypatch.setattr(gossip, "_shapes_in", lambda cut, _: [(cut.stop - cut.start,)])
     expected = frozen["cases"][program_1.CASES.index(case)]
     found = program_1.play(case, expected["state"] if resumed else None)
     for key in ("iterates", "metrics"):
         assert_close(found[key], expected[key])
+
+
+@pytest.mark.parametrize("case", INT8, ids=str)
+def test_an_int8_state_goes_on_to_the_same_iterates_up_to_the_rounding(frozen, case):
+    """Each parameter now has a scale of its own, so values round to other levels.
+
+    A level is at most a 127th of the largest value, and q is within half a level. On this graph
+    W·q − q is half the difference of two q, so an exchange errs by half a level in each release.
+    """
+    expected = frozen["cases"][program_1.CASES.index(case)]
+    found = program_1.play(case, expected["state"])
+    level = expected["iterates"].abs().max().item() / 127
+    tolerance = (program_1.STEPS - program_1.PAUSE) * level
+    torch.testing.assert_close(found["iterates"], expected["iterates"], rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", RUNS)

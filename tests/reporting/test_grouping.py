@@ -4,7 +4,7 @@ import pytest
 
 from dminimax.errors import DminimaxError
 from dminimax.reporting.grouping import compare
-from dminimax.reporting.run_folder import Run, find_runs
+from dminimax.reporting.run_folder import RunFolder, find_runs
 
 
 def sizes(folders, asked=()):
@@ -57,6 +57,6 @@ def test_different_settings_never_share_a_label(tmp_path, seed):
         }
         for _ in range(8)
     ]
-    comparison = compare([Run(tmp_path, {}, config, [], None) for config in configs])
+    comparison = compare([RunFolder(tmp_path, {}, config, [], None) for config in configs])
     labels = {comparison.label(group) for group in comparison.groups}
     assert len(labels) == len(comparison.groups) == len(set(map(repr, configs)))

@@ -15,8 +15,8 @@ def write_site(write_run):
     def write(node, live_at, members, network="a"):
         rows = [{"step": step, "live_nodes": live} for step, live in live_at.items()]
         folder = write_run(rows=rows, manifest={"network": network}, node=node, nodes=3)
-        keys = ("step", "live", "slow", "joins")
-        lines = [json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in members]
+        keys = ("step", "live", "joins", "slow")  # only an older folder's rows have the last
+        lines = [json.dumps(dict(zip(keys, row, strict=False))) + "\n" for row in members]
         (folder / "members.jsonl").write_text("".join(lines))
         return folder.parent
 
@@ -24,14 +24,14 @@ def write_site(write_run):
 
 
 def test_a_site_that_ran_on_alone_counts_as_away(write_site):
-    cut_off = [(0, ALL, [], True), (12, [0], [], False), (25, ALL, [], True), (30, ALL, [2], False)]
+    cut_off = [(0, ALL, True), (12, [0], False), (25, ALL, True), (30, [0, 1], False, [2])]
     write_site(0, {0: 3, 10: 3, 20: 1, 30: 3, 40: 3}, cut_off)
-    others = [cut_off[0], (12, [1, 2], [], False), (25, ALL, [], False), cut_off[3]]
+    others = [cut_off[0], (12, [1, 2], False), (25, ALL, False), cut_off[3]]
     (run,) = join_sites(find_runs([write_site(1, {0: 3, 10: 3, 20: 2, 30: 3, 40: 3}, others)]))
     assert [row["live_nodes"] for row in run.metrics] == [3, 3, 2, 3, 3]
     bounds, table = states(run)
     assert bounds.tolist() == [0, 12, 20, 25, 30, 40]
-    assert table.tolist() == [[2, 0, 0, 2, 2], [2, 2, 2, 2, 2], [2, 2, 2, 2, 1]]
+    assert table.tolist() == [[1, 0, 0, 1, 1], [1, 1, 1, 1, 1], [1, 1, 1, 1, 1]]
 
 
 def test_runs_with_equal_settings_stay_apart(write_site):
@@ -42,6 +42,6 @@ def test_runs_with_equal_settings_stay_apart(write_site):
 
 
 def test_a_damaged_timeline_is_named(write_site):
-    (run,) = join_sites(find_runs([write_site(0, {9: 1}, [(0, [7], [], True)])]))
+    (run,) = join_sites(find_runs([write_site(0, {9: 1}, [(0, [7], True)])]))
     with pytest.raises(DminimaxError, match=r"members\.jsonl is damaged"):
         draw_timeline(run)

@@ -122,9 +122,10 @@ def test_an_instance_is_copied_for_each_node_and_left_as_it_was():
 
 
 @pytest.mark.slow
-def test_a_notebooks_class_trains_on_two_processes_without_hydra(tmp_path):
+def test_a_notebooks_class_trains_on_two_processes(tmp_path):
     cell = """
-import sys, threading, torch, dminimax as dm
+import threading, torch, dminimax as dm
+from hydra.core.global_hydra import GlobalHydra
 class Mine(dm.Problem):
     def __init__(self):
         super().__init__()
@@ -134,7 +135,7 @@ class Mine(dm.Problem):
 dm.train(Mine, steps=1)
 threading.Thread(target=threading.Event().wait, daemon=True).start()  # so it cannot fork
 summary = dm.train(Mine, steps=4, procs=2, method=dm.methods.dgda(0.5))
-print(summary["x_mean"], "hydra" in sys.modules)
+print(summary["x_mean"], GlobalHydra.instance().is_initialized())
 """
     ended = subprocess.run([sys.executable, "-c", cell], capture_output=True, text=True)
     assert ended.stdout.split()[-2:] == ["-2.0", "False"], ended.stderr

@@ -6,7 +6,7 @@ from commands import FIXTURES, TOY, assert_same_run, model, train
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import dminimax as dm
-from dminimax.training import batched, cuda_graph, run
+from dminimax.training import batched, cuda_graph, trainer
 
 NOISY = (*TOY, "problem._target_=toys.Noisy", "method.critic_steps=2", "accumulate=2")
 
@@ -59,7 +59,7 @@ def traced(work):
 def test_a_replayed_pass_gives_the_same_run(tmp_path, in_turn, monkeypatch):
     monkeypatch.syspath_prepend(FIXTURES)
     monkeypatch.setattr(cuda_graph, "capture", traced)
-    monkeypatch.setattr(run, "make_nodes", batched.BatchedNodes)
+    monkeypatch.setattr(trainer, "host_problems", batched.BatchedProblems)
     keys = {"nodes": 4, "batch_size": 4, "dtype": "float64", "gradient_samples": 32, "steps": 8}
     keys |= {"log_every": 1, "eval_every": 4, "accumulate": 2, "out": tmp_path, "cuda_graph": True}
     method = dm.methods.dadast(0.05, 0.05, critic_steps=2)

@@ -14,6 +14,7 @@ from spawning import spawn
 from torch.nn.functional import cross_entropy, linear
 
 from dminimax.cli.main import main
+from dminimax.comm.processes import Processes
 from dminimax.problems import Quadratic
 
 LINEAR = (*TOY, "problem._target_=toys.Linear")
@@ -154,9 +155,10 @@ def collectives_of_a_run(folder, *words):
     sys.argv = ["dminimax", "train", *TOY, "eval_every=0", *words]
     names = [name for name in dir(dist) if name.startswith(("all_", "broadcast", "barrier"))]
     spies = {name: mock.Mock(wraps=getattr(dist, name)) for name in names}
-    with mock.patch.multiple(dist, **spies):
+    gathers = mock.patch.object(Processes, "gather", autospec=True, side_effect=Processes.gather)
+    with mock.patch.multiple(dist, **spies), gathers as gather:
         assert main() == 0
-    return sum(spy.call_count for spy in spies.values())
+    return sum(spy.call_count for spy in (gather, *spies.values()))
 
 
 def test_a_log_row_costs_one_collective_and_a_checkpoint_three(tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from commands import TOY, Command, Result, assert_same_run, train
 
-from dminimax.cluster.joining import STORE_FILE_VARIABLE
+from dminimax.comm.joining import STORE_FILE_VARIABLE
 
 
 def on_two_hosts(folder, *words, second_also=()):

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
 from commands import (
     PATIENCE,
     QUADRATIC,
@@ -24,6 +25,9 @@ from commands import (
     train,
     wait_until,
 )
+
+import dminimax as dm
+from dminimax.errors import Diverged
 
 pytestmark = pytest.mark.slow
 
@@ -179,6 +183,64 @@ def test_the_warning_about_gradients_comes_from_one_rank(tmp_path):
     result = train(tmp_path, *words)
     assert "diverged at step" in result.error()
     assert result.output.count("warning: a gradient was not finite") == 1
+
+
+@pytest.mark.parametrize(
+    ("problem", "data", "keys"),
+    [
+        ("bilinear", None, {"method": "dgda", "steps": 400}),
+        ("bilinear", None, {"method": "dgda", "steps": 400, "links": "slow"}),
+        ("robust", "digits", {"method": {"name": "adamw", "lr_x": 30}, "steps": 8}),
+        (
+            "robust",
+            "digits",
+            {"method": {"name": "adamw", "lr_x": 30}, "steps": 8, "gradient_samples": 0},
+        ),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*does not look ahead")
+def test_a_run_that_ends_far_worse_than_it_began_has_diverged(tmp_path, problem, data, keys):
+    with pytest.raises(Diverged, match="and that of the gradient has gone from"):
+        dm.train(problem, data, out=tmp_path, **keys)
+    assert not (tmp_path / "summary.json").exists()
+
+
+class FarSaddle(dm.Problem):
+    def __init__(self):
+        super().__init__()
+        self.x, self.y = (torch.nn.Parameter(torch.zeros(1)) for _ in range(2))
+
+    def noise(self):
+        return None
+
+    def loss(self, _):
+        return (self.x**2 + self.y - 1e-5 * self.y**2).sum()
+
+
+def test_a_loss_may_grow_on_the_way_to_the_solution(tmp_path):
+    summary = dm.train(FarSaddle, method=dm.methods.dgda(0.1, 1e4), steps=50, out=tmp_path)
+    assert summary["loss"] == pytest.approx(25_000)
+
+
+class Bowl(dm.Problem):
+    """Its loss starts at 1, and its gradient's norm far below that."""
+
+    def __init__(self, depth=0.0):
+        super().__init__()
+        self.x, self.depth = torch.nn.Parameter(torch.ones(400)), depth
+
+    def noise(self):
+        return None
+
+    def loss(self, _):
+        return self.x.square().mean() - self.depth * (self.x - 1).abs().mean() ** 3
+
+
+def test_with_no_y_a_loss_may_fall_however_far_but_not_climb(tmp_path):
+    with pytest.raises(Diverged, match="from 1 to 13"):  # x is multiplied by −1.07 a step
+        dm.train(Bowl, method=dm.methods.dgda(414), steps=20, out=tmp_path / "up")
+    summary = dm.train(Bowl(1.0), method=dm.methods.dgda(20), steps=21, out=tmp_path / "down")
+    assert summary["loss"] < -1000
 
 
 def test_a_loss_that_blows_up_without_overflowing_is_divergence(tmp_path):

@@ -1,5 +1,6 @@
 """Measuring a finished run's model."""
 
+import itertools
 import json
 import logging
 import math
@@ -11,17 +12,20 @@ import torch
 
 from dminimax.cli import trained
 from dminimax.cli.overrides import key_of
-from dminimax.cluster.processes import SETUP_SECONDS, Processes
+from dminimax.comm.processes import Processes
 from dminimax.config.assembly import choose_device
 from dminimax.config.components import Component
 from dminimax.config.recipe import data_components, problem_component
-from dminimax.data.loading import load, together
+from dminimax.data.loading import Gather, across_sites, load, together
 from dminimax.data.new_data import in_terms_of_run, table_of
 from dminimax.data.shards import Splits, distribute, options_of_node, templates_in
 from dminimax.errors import DminimaxError
+from dminimax.graphs import ring
 from dminimax.launch import exits
-from dminimax.reporting.run_folder import Run, read_run
+from dminimax.network import Network
+from dminimax.reporting.run_folder import RunFolder, read_run
 from dminimax.runs.checkpoints import Checkpoints
+from dminimax.runs.records import read_census
 from dminimax.settings.options import Count, check
 from dminimax.training.feed import Feed
 from dminimax.training.scoring import Scorer
@@ -37,7 +41,7 @@ def evaluate(folder: str, overrides: list[str], model: str | None, split: str | 
         raise DminimaxError("evaluate runs in one process; start it without torchrun")
     run = read_run(folder)
     file = model_file(run.folder, model)
-    config, processes = trained.config_of(run, overrides, needs_data=True), Processes(SETUP_SECONDS)
+    config, group = trained.config_of(run, overrides, needs_data=True), Network(ring(1)).group
     source, partition = data_components(config, problem_component(config["problem"]), overrides)
     given = {key_of(word) for word in overrides}
     data: Data = {0: {}}, None, {}
@@ -46,19 +50,20 @@ def evaluate(folder: str, overrides: list[str], model: str | None, split: str | 
             raise DminimaxError("--split chooses among the run's own samples, not other data")
         data = _other_data(run, config, source, given)
     elif source is not None:
-        data = _own_data(run, config, source, partition, processes)
+        data = _own_data(run, config, source, partition, group.processes.gather)
     (by_node, pooled, facts), split = data, split or "test"
-    if source is not None and split not in by_node[0]:
+    if source is not None and split not in next(iter(by_node.values())):
         raise DminimaxError(f"{run.folder} was trained without validation")
     device = choose_device(config["device"])
     problem = trained.untrained(config, facts)
-    if parts := _checkpoint(run, processes):  # what the problem keeps beside its players
-        problem.load_state_dict(next(iter(parts[0]["problems"].values())), strict=False)
+    if files := _checkpoint(run, group.processes):  # what the problem keeps beside its players
+        own = next(iter(files[0]["state"]["nodes"].values()))
+        problem.load_state_dict(own["problem"]["state"], strict=False)
     load_players(problem, read_players(file), file)
     feed = Feed(problem.to(device), device, torch.get_default_dtype())
     size = check("batch_size", config["batch_size"], Count)
-    scorer = Scorer(problem, feed, by_node, pooled, processes, processes, config["seed"], size)
-    scorer.prepare(processes.sum)
+    scorer = Scorer(problem, feed, by_node, pooled, group, config["seed"], size)
+    scorer.prepare()
     count = sum(len(splits.get(split, ())) for splits in by_node.values())
     print(f"Evaluating {file} on {count:,} samples", file=sys.stderr, flush=True)
     if not (metrics := scorer.score(split)):
@@ -68,7 +73,7 @@ def evaluate(folder: str, overrides: list[str], model: str | None, split: str | 
     print(json.dumps({k: value if math.isfinite(value) else None for k, value in metrics.items()}))
 
 
-def _checkpoint(run: Run, processes: Processes) -> list[dict[str, Any]] | None:
+def _checkpoint(run: RunFolder, processes: Processes) -> list[dict[str, Any]] | None:
     try:
         node = run.config.get("node") or 0
         return Checkpoints(run.folder, range(node, node + 1), processes, keep=1).load_newest()
@@ -78,16 +83,25 @@ def _checkpoint(run: Run, processes: Processes) -> list[dict[str, Any]] | None:
 
 
 def _own_data(
-    run: Run, config: dict[str, Any], source: Component, partition: Any, processes: Processes
+    run: RunFolder, config: dict[str, Any], source: Component, partition: Any, gather: Gather
 ) -> Data:
+    """A site that read its own files has those alone, and what the others told it of theirs."""
+    nodes, census, turns = range(config["nodes"]), read_census(run.folder), itertools.count()
+    site = run.config.get("node") if census else None
+
+    def recall(own: Any) -> list[Any]:
+        turn = next(turns)
+        return [own if node == site else census[turn, node] for node in nodes]
+
     shards = distribute(
         source.target,
         source.arguments(),
         partition,
         nodes=config["nodes"],
-        hosted=range(config["nodes"]),
+        hosted=nodes if site is None else nodes[site : site + 1],
         seed=config["seed"],
-        gather=processes.gather,
+        gather=gather if site is None else across_sites(gather, recall),
+        separate_disks=site is not None,
         validation=config["validation"],
     )
     saved, now = table_of(run.manifest), shards.standardisation
@@ -102,7 +116,7 @@ def _own_data(
     return shards.by_node, shards.pooled, shards.facts(config["weighting"])
 
 
-def _other_data(run: Run, config: dict[str, Any], source: Component, given: set[str]) -> Data:
+def _other_data(run: RunFolder, config: dict[str, Any], source: Component, given: set[str]) -> Data:
     """A file that the user names is read whole, and the run's training files are not needed."""
     options, table = source.arguments(), table_of(run.manifest)
     if "test_path" in options and given & {"data.path", "data.test_path"}:

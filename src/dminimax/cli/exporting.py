@@ -10,7 +10,7 @@ import torch
 from dminimax.cli import trained
 from dminimax.data.tokens import load_tokenizer
 from dminimax.errors import DminimaxError
-from dminimax.reporting.run_folder import Run, read_run
+from dminimax.reporting.run_folder import RunFolder, read_run
 from dminimax.runs.storage import serialize, write_whole, writing
 from dminimax.training.weights import BEST_FILE, load_players, model_file, read_players
 
@@ -43,7 +43,7 @@ def export(folder: str, player: str, form: str | None, model: str | None, out: s
         print(f"A built-in problem predicts {scaling['mean']!r} + {scaling['scale']!r} * output.")
 
 
-def _restored(run: Run, source: Path, player: str, form: str) -> Any:
+def _restored(run: RunFolder, source: Path, player: str, form: str) -> Any:
     """The player's module, merged with its adapter unless that is what is wanted."""
     config = trained.config_of(run, [], needs_data=False)
     problem = trained.untrained(config, trained.saved_facts(run))
@@ -72,7 +72,7 @@ def _restored(run: Run, source: Path, player: str, form: str) -> Any:
     return module.merge_and_unload() if has_adapter and form != "peft" else module
 
 
-def _write_folder(run: Run, module: Any, target: Path) -> None:
+def _write_folder(run: RunFolder, module: Any, target: Path) -> None:
     with writing(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent, prefix=".export-") as scratch:

@@ -8,8 +8,9 @@ from typing import Any
 
 from hydra.types import RunMode
 
-from dminimax.cli.overrides import for_hydra, is_override, key_of, parse, quoted
+from dminimax.cli.overrides import for_hydra, is_override, parse, quoted
 from dminimax.cli.sweeps import NOT_REPEATABLE, can_repeat
+from dminimax.config.keys import key_of
 from dminimax.errors import OptionError
 from dminimax.launch import exits
 from dminimax.launch.folders import UNSTEADY_OUT, agreed_time

@@ -6,7 +6,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
-from dminimax.config.keys import COMPONENTS
+from dminimax.config.keys import COMPONENTS, key_of
 
 _OVERRIDE = re.compile(r"~\w|[+\w][^ =]*=")
 _OPTION = re.compile(rf"\+*((?:{'|'.join(COMPONENTS)}|report|stepsizes)\.[\w.]+)")
@@ -18,10 +18,6 @@ _TEXTS = re.compile(r"data\.(ignore|categorical|classes)")
 
 def is_override(word: str) -> bool:
     return bool(_OVERRIDE.match(word))
-
-
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+")
 
 
 def for_hydra(override: str) -> str:
@@ -41,10 +37,6 @@ def open_key(key: str) -> str:
     """Let `method.lr_x` through: a component's options are those of its Python signature."""
     option = _OPTION.fullmatch(key)
     return f"++{option[1]}" if option else key
-
-
-def as_typed(override: str) -> str:
-    return override.removeprefix("++")
 
 
 def quoted(text: str) -> str:

@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, flag_override
 
-from dminimax.cli.composed import readable_errors
 from dminimax.cli.overrides import open_key
+from dminimax.config.composition import readable_errors
 from dminimax.config.keys import report_options, resume_mode
 from dminimax.errors import DminimaxError
 from dminimax.launch import exits
@@ -106,6 +106,19 @@ def can_repeat(sweeper: DictConfig) -> bool:
     return sweeper.sampler.get("seed") is not None and sweeper.get("storage") is None
 
 
+def is_requeued(state: Any) -> bool:
+    """Whether submitit has preempted this job and started it again. `state` is Hydra's config."""
+    if "submitit" not in str(state.launcher.get("_target_")):
+        return False
+    import submitit
+
+    job = submitit.JobEnvironment()
+    marker = job.paths.folder / f"{job.job_id}_begun"
+    has_begun = marker.exists()
+    marker.touch()
+    return has_begun
+
+
 def _open_swept_options(sweeper: DictConfig) -> None:
     """Keys in `hydra.sweeper.params` work as they do on the command line."""
     if sweeper.get("params"):
@@ -116,6 +129,6 @@ def _open_swept_options(sweeper: DictConfig) -> None:
 
 def _wait_for_all_ranks() -> None:
     if exits.is_among_ranks():
-        from dminimax.cluster.processes import SETUP_SECONDS, Processes
+        from dminimax.comm.processes import SETUP_SECONDS, Processes
 
         Processes(SETUP_SECONDS).close()  # making one is a collective

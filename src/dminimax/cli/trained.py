@@ -4,20 +4,21 @@ from typing import Any
 
 import torch
 
-from dminimax.cli.composed import compose
-from dminimax.cli.overrides import for_hydra, key_of
-from dminimax.cli.resuming import with_saved_values
+from dminimax.cli.overrides import for_hydra
 from dminimax.config.assembly import build_problem
+from dminimax.config.composition import compose
+from dminimax.config.inheritance import with_saved_values
+from dminimax.config.keys import key_of
 from dminimax.config.recipe import problem_component
 from dminimax.errors import DminimaxError
 from dminimax.problem import Problem
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
 _USED_KEYS = ("problem", "data", "partition", "device", "batch_size")
 _INHERITED = (*_USED_KEYS, "nodes", "seed", "dtype", "weighting", "validation")
 
 
-def config_of(run: Run, overrides: list[str], *, needs_data: bool) -> dict[str, Any]:
+def config_of(run: RunFolder, overrides: list[str], *, needs_data: bool) -> dict[str, Any]:
     """The run's own, under the user's overrides. It also sets torch's default dtype."""
     for word in overrides:
         if key_of(word).lstrip("~").partition(".")[0] not in _USED_KEYS:
@@ -38,7 +39,7 @@ def untrained(config: dict[str, Any], facts: dict[str, Any]) -> Problem:
     return build_problem(problem_component(config["problem"]), 0, placement | facts)
 
 
-def saved_facts(run: Run) -> dict[str, Any]:
+def saved_facts(run: RunFolder) -> dict[str, Any]:
     """What the problem's constructor was told of the data. An older run did not record it."""
     facts = dict((run.manifest.get("data") or {}).get("facts", {}))
     return facts | {"shape": tuple(facts["shape"])} if facts else {}

@@ -1,10 +1,12 @@
 """From a plain config to the objects of a job."""
 
+import contextlib
 import copy
+import hashlib
 import inspect
-import json
 import os
 import warnings
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,112 +15,151 @@ import torch
 from torch import nn
 
 from dminimax import sets
-from dminimax.cluster.processes import Processes
-from dminimax.config.components import Component, Given, recorded
+from dminimax.comm.mesh.roster import OPTIONS
+from dminimax.comm.processes import SETUP_SECONDS, Processes
+from dminimax.config.components import Component, Prebuilt, recorded
+from dminimax.config.description import Description
 from dminimax.config.failures import expected_failure
 from dminimax.config.recipe import Recipe
-from dminimax.data.loading import Gather, across_sites
+from dminimax.data.census import MEMBERS_FACTS
+from dminimax.data.loading import across_sites
 from dminimax.data.partitions import Local
 from dminimax.data.shards import Shards, distribute
 from dminimax.errors import DminimaxError, OptionError
-from dminimax.network.network import local_device
-from dminimax.peers.roster import Roster
+from dminimax.graphs import ring
+from dminimax.network import Network, local_device
 from dminimax.problem import Problem
-from dminimax.runs.records import CENSUS_FILE
-from dminimax.runs.storage import deserialize, read_whole
+from dminimax.reporting.run_folder import read_run
+from dminimax.runs.checkpoints import has_checkpoint
+from dminimax.runs.records import read_census
 from dminimax.settings.randomness import seed_globals
 from dminimax.training.job import Job
-
-_SAME_ON_RESUME = (
-    *("seed", "batch_size", "dtype", "autocast", "weighting", "accumulate"),
-    *("lr_schedule", "warmup", "validation", "best", "ema", "procs_per_node", "node"),
-)
-_OWN_TO_HOST = (
-    *("data.", "graph.", "wandb.", "device", "out", "peers", "loader_workers", "init_from"),
-)
-_OWN_TO_SITE = (
-    *("node", "procs", "procs_per_node", "resume", "timeout", "start_timeout"),
-    *("keep_checkpoints", "objective", "batch_nodes", "cuda_graph"),
-)
+from dminimax.training.weights import start_from
 
 
 def assemble(
     config: dict[str, Any], overrides: list[str], processes: Processes, *, sample: bool = False
 ) -> Job:
-    """A collective. With `sample`, only the first hosted node's problem is built."""
+    """A collective. With `sample`, no node is contacted, and one node's problem is built."""
     with processes.sharing_errors():
         recipe = Recipe(config, overrides)
         torch.set_default_dtype(getattr(torch, recipe.settings.dtype))
-        device = choose_device(recipe.config["device"])
-    agreed = _shared_settings(recorded(recipe.config))
-    processes.require_agreement(agreed)
-    roster = None if sample else recipe.roster
-    try:
-        if roster is not None:
-            _open(roster, recipe, agreed, processes)
-        return _job(recipe, roster, overrides, processes, device, sample)
-    except BaseException:
-        if roster is not None:
-            roster.close()
-        raise
+        device, description = choose_device(recipe.config["device"]), Description(recipe)
+        if sample and recipe.roster and isinstance(recipe.partition, Local):
+            raise OptionError(
+                "dry_run cannot see the other sites' files, which partition=local needs"
+            )
+    processes.require_agreement(description.between_ranks())
+    network = Network(ring(processes.count)) if sample else _connect(recipe)
+    with contextlib.ExitStack() as on_failure, network.processes.allowing(SETUP_SECONDS):
+        on_failure.callback(network.close)
+        network.group.agree("settings", description.between_sites())
+        is_launched = processes.count == recipe.placement.procs  # a dry run starts no workers
+        hosted = (
+            recipe.placement.hosted(processes.rank) if is_launched else range(recipe.graph.size)
+        )
+        job = _job(recipe, overrides, description, network, hosted, device, sample)
+        network.group.agree("job", description.between_sites())
+        on_failure.pop_all()
+    return job
+
+
+def _connect(recipe: Recipe) -> Network:
+    config, settings = recipe.config, recipe.settings
+    if recipe.roster and "OMP_NUM_THREADS" not in os.environ:
+        # Threads that outnumber the cores spin for each other.
+        torch.set_num_threads(max(1, torch.get_num_threads() // recipe.roster.sites_on_this_host))
+    options = {key: config[key] for key in ("peers", *OPTIONS)} | config["network"]
+    return Network(
+        recipe.graph, timeout=settings.timeout, procs_per_node=settings.procs_per_node, **options
+    )
 
 
 def _job(
     recipe: Recipe,
-    roster: Roster | None,
     overrides: list[str],
-    processes: Processes,
+    description: Description,
+    network: Network,
+    hosted: range,
     device: torch.device,
     sample: bool,
 ) -> Job:
-    config, settings, graph = recipe.config, recipe.settings, recipe.graph
-    is_launched = processes.count == recipe.placement.procs  # a dry run starts no workers
-    hosted = recipe.placement.hosted(processes.rank) if is_launched else range(graph.size)
-    gather: Gather = processes.gather
-    if recipe.roster is not None and isinstance(recipe.partition, Local):
-        if roster is None:
-            raise OptionError(
-                "dry_run cannot see the other sites' files, which partition=local needs"
-            )
-        gather = across_sites(gather, partial(roster.gather, processes))
-    facts, shards = {"nodes": graph.size, "seed": settings.seed}, None
+    config, settings, processes = recipe.config, recipe.settings, network.processes
+    out, resumes = Path(config["out"]), config["resume"] == "auto"
+    facts, shards = {"nodes": recipe.graph.size, "seed": settings.seed}, None
+    name = None
+    if recipe.roster:
+        name = (
+            "peers-"
+            + hashlib.sha256(
+                repr(sorted(description.between_sites().items())).encode()
+            ).hexdigest()[:8]
+        )
+        config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or name}
+    with processes.sharing_errors():
+        network.group.ledger = read_census(out) if resumes else {}
     if recipe.source is not None:
+        is_local = isinstance(recipe.partition, Local)
         shards = distribute(
             recipe.source.target,
             recipe.source.arguments(),
             recipe.partition,
             **facts,
             hosted=hosted,
-            gather=gather,
-            separate_disks=roster is not None,
+            gather=across_sites(processes.gather, network.group.census)
+            if is_local
+            else processes.gather,
+            separate_disks=recipe.roster is not None,
             validation=settings.validation,
         )
         facts |= shards.facts(settings.weighting)
+
+    def build_for(node: int, members: Sequence[int]) -> Problem:
+        assert shards is not None
+        try:
+            own = facts | shards.facts(settings.weighting, members)
+            return build_problem(recipe.problem, node, own).to(device)
+        except DminimaxError as error:
+            raise DminimaxError(
+                f"the nodes {list(members)} have no such problem: {error}"
+            ) from error
+
     with processes.sharing_errors():
         problems = _problems(recipe.problem, hosted[: 1 if sample else None], facts, device)
-        projections = {name: _projection(config, problems[hosted[0]], name) for name in "xy"}
-    if failure := expected_failure(problems[hosted[0]], recipe.method):
+        first, start = problems[hosted[0]], None
+        projections = {name: _projection(config, first, name) for name in "xy"}
+        if settings.init_from is not None and processes.rank == 0:  # the others take its values
+            start = _start(settings.init_from, first, shards, out if resumes else None)
+    description.complete(shards, processes.gather(start)[0])
+    if failure := expected_failure(first, recipe.method):
         warnings.warn(failure, stacklevel=1)
-    config = recorded(config)
-    if roster is not None:
-        roster.add_facts("data", _data_facts(shards))
     return Job(
         settings=settings,
-        graph=graph,
-        gossip=config["network"],
-        roster=roster,
+        graph=recipe.graph,
+        network=network,
+        name=name,
         method=recipe.method,
         projections=projections,
         place=processes.rank % settings.procs_per_node,
         problems=problems,
+        builder=build_for if shards and any(map(recipe.problem.asks_for, MEMBERS_FACTS)) else None,
         shards=shards,
         device=device,
-        out=Path(config["out"]),
-        resume=config["resume"] == "auto",
-        config=config,
+        out=out,
+        resume=resumes,
+        config=recorded(config),
         overrides=overrides,
-        identity=_identity(recipe, shards),
+        identity=description.on_resume(),
     )
+
+
+def _start(source: object, problem: Problem, shards: Shards | None, run: Path | None) -> str:
+    """A checkpoint lacks only what is frozen. Otherwise `init_from` may be long gone."""
+    if run and has_checkpoint(run) and all(p.requires_grad for p in problem.parameters()):
+        identity = read_run(run).manifest.get("identity", {})
+        return identity.get("the weights of init_from") or "those of a file"
+    table = shards and shards.standardisation
+    return start_from(source, problem, table["features"] if table else None)
 
 
 def choose_device(name: str) -> torch.device:
@@ -177,7 +218,7 @@ def _projection(config: dict[str, Any], problem: Problem, player: str) -> sets.P
         return own if is_own else None
     if getattr(problem, player, None) is None:
         raise DminimaxError(f"{key} cannot apply: {type(problem).__name__} has no y")
-    if inspect.isclass(component.target) or isinstance(component.target, Given):
+    if inspect.isclass(component.target) or isinstance(component.target, Prebuilt):
         return component()
     try:
         inspect.signature(component.target).bind("the vector", **component.options)
@@ -186,61 +227,3 @@ def _projection(config: dict[str, Any], problem: Problem, player: str) -> sets.P
     except ValueError:
         pass  # built-in functions, such as torch.relu, have no signature to check
     return partial(component.target, **component.options)
-
-
-def _open(roster: Roster, recipe: Recipe, agreed: dict[str, Any], processes: Processes) -> None:
-    config, shared = recipe.config, {k: v for k, v in agreed.items() if k not in _OWN_TO_SITE}
-    roster.open(recipe.graph, processes, recipe.settings.timeout, **shared)
-    if "OMP_NUM_THREADS" not in os.environ:  # threads that outnumber the cores spin for each other
-        torch.set_num_threads(max(1, torch.get_num_threads() // roster.sites_on_this_host))
-    if config["wandb"]["group"] is None:
-        config["wandb"] = config["wandb"] | {"group": roster.name}
-    with processes.sharing_errors():
-        if config["resume"] == "auto" and (path := Path(config["out"], CENSUS_FILE)).exists():
-            roster.recall(deserialize(read_whole(path), path))
-
-
-def _data_facts(shards: Shards | None) -> dict[str, Any]:
-    """Rounded, since hosts may differ in the last bits of a sum."""
-    table = (shards.standardisation if shards else None) or {"features": (), "mean": ()}
-    means = zip(table["features"], table["mean"], strict=True)
-    facts = {f"the mean of {name}": f"{round(mean, 9) + 0.0:.6g}" for name, mean in means}
-    return {"the fingerprint of data": shards and shards.fingerprint} | facts
-
-
-def _shared_settings(config: dict[str, Any]) -> dict[str, Any]:
-    """Paths and devices may differ between hosts. The data itself is compared when it is loaded."""
-    return {key: value for key, value in _flat(config).items() if not key.startswith(_OWN_TO_HOST)}
-
-
-def _identity(recipe: Recipe, shards: Shards | None) -> dict[str, Any]:
-    config, graph = recorded(recipe.config), recipe.graph
-    groups = ("problem", "method", "project_y", "project_x", "partition", "network")
-    identity = _flat({key: config[key] for key in ("nodes", *groups, *_SAME_ON_RESUME)})
-    for name in "xy":  # wherever they came from: a checkpoint would silently overrule them
-        identity |= {f"{name}'s {k}": v for k, v in recipe.method.group_defaults(name).items()}
-    if isinstance(given := recipe.problem.target, Given):  # its options are its plain attributes
-        plain = {k: v for k, v in vars(given.value).items() if isinstance(v, int | float | str)}
-        identity |= {
-            f"the problem's {key}": plain[key]
-            for key in plain
-            if key not in ("training", "_is_known_to_fit") and plain[key] == plain[key]
-        }
-    identity |= {
-        "graph": graph.name,
-        "the fingerprint of graph's weights": graph.fingerprint,
-        "data._target_": config["data"]["_target_"],
-        "the fingerprint of data": shards and shards.fingerprint,
-    }
-    return json.loads(json.dumps(identity))  # as it will be read back
-
-
-def _flat(config: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in config.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.")
-            if isinstance(value, dict)
-            else {f"{prefix}{key}": value}
-        )
-    return flat

@@ -17,7 +17,7 @@ from dminimax.errors import DminimaxError, options_of, suggest
 
 
 @dataclass(frozen=True)
-class Given:
+class Prebuilt:
     """A `_target_` that stands for an object which the user has built already."""
 
     value: Any
@@ -100,7 +100,7 @@ def recorded(value: Any) -> Any:
         return str(value) if isinstance(value, Path) else value.item()
     if inspect.isclass(value) or inspect.isroutine(value):
         return f"{value.__module__}.{value.__qualname__}"
-    kind = type(value.value if isinstance(value, Given) else value)
+    kind = type(value.value if isinstance(value, Prebuilt) else value)
     return value if _is_plain(value) else f"<{kind.__name__} object>"
 
 

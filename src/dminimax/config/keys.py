@@ -1,7 +1,7 @@
 """The keys of a config, their defaults, and the checks that need no torch."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -88,6 +88,26 @@ def no_such_key(key: str) -> DminimaxError:
     close = difflib.get_close_matches(key, keys, n=1)
     hint = f"did you mean {close[0]}?" if close else "dminimax train --cfg job lists the keys"
     return DminimaxError(f"there is no key {key!r}; {hint}")
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+")
+
+
+def set_at(config: dict[str, Any], path: Sequence[str], value: Any) -> None:
+    for key in path[:-1]:
+        if not isinstance(config.get(key), dict):
+            config[key] = {}
+        config = config[key]
+    config[path[-1]] = value
+
+
+@cache
+def choices(group: str) -> dict[str, str | None]:
+    """The `_target_` of each of the group's files in conf/, by name."""
+    paths = sorted((CONF / group).glob("*.yaml"))
+    files = {path.stem: yaml.safe_load(path.read_text(encoding="utf-8")) for path in paths}
+    return {name: file.get("problem", file).get("_target_") for name, file in files.items()}
 
 
 @cache

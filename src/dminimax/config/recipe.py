@@ -8,16 +8,16 @@ from typing import Any
 from torch.optim import Optimizer
 
 from dminimax import methods
-from dminimax.config.components import Component, Given
+from dminimax.comm.mesh.roster import OPTIONS, Roster
+from dminimax.comm.placement import Placement
+from dminimax.config.components import Component, Prebuilt
 from dminimax.data.loading import load, together
 from dminimax.data.partitions import ByColumn, Partition
 from dminimax.errors import DminimaxError, OptionError, options_of, require_one_of
+from dminimax.gossip.options import gossip_options
 from dminimax.graphs import Graph, with_link_loss
 from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import as_preset
-from dminimax.network.options import gossip_options
-from dminimax.network.placement import Placement
-from dminimax.peers.roster import Roster
 from dminimax.problem import Problem
 from dminimax.settings.options import NonNegative, check
 from dminimax.training.job import Settings
@@ -52,11 +52,8 @@ class Recipe:
         if config["links"] == "slow" and self.graph.averages_gradients:
             raise OptionError("links has no effect on the centralized graph, which never gossips")
         with options_of("network"):
-            traffic = self.method.traffic()
-            gossip = gossip_options(self.graph, config["links"], traffic, **config["network"])
-            if self.roster is not None:
-                gossip.check_fits_peers()
-        self.method.check_network(overlap=gossip.overlap)
+            gossip = gossip_options(self.graph, config["links"], **config["network"])
+        gossip.check_method(self.method.second_point)
         config["network"] = gossip.model_dump()
 
     def _count_sites(self) -> int | None:
@@ -86,11 +83,11 @@ def build_graph(
 
 def _roster(config: dict[str, Any]) -> Roster | None:
     """Also settles `config["nodes"]`."""
-    options = {key: config[key] for key in ("node", "deadline", "start_timeout")}
+    options = {key: config[key] for key in OPTIONS}
     if roster := Roster.of(config["peers"], **options):
         if config["nodes"] not in (None, count := len(roster.addresses)):
             raise OptionError(f"nodes is {config['nodes']}, but peers lists {count} sites")
-        config.update(nodes=count, deadline=roster.deadline, start_timeout=roster.start_timeout)
+        config.update({key: getattr(roster, key) for key in OPTIONS}, nodes=count)
     return roster
 
 
@@ -122,7 +119,7 @@ def problem_component(config: object) -> Component:
 
 
 def _kind(problem: Component) -> Any:
-    return type(problem.target.value) if isinstance(problem.target, Given) else problem.target
+    return type(problem.target.value) if isinstance(problem.target, Prebuilt) else problem.target
 
 
 def data_components(

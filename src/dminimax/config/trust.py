@@ -5,35 +5,34 @@ import inspect
 import pkgutil
 import site
 import sysconfig
-from functools import cache
 from pathlib import Path
 
-import yaml
 from torch import nn, optim
 
-from dminimax.config.keys import CONF
+from dminimax.config.keys import COMPONENTS, choices
 from dminimax.errors import DminimaxError
 from dminimax.methods import Method
 
 
-def require_trusted(key: str, name: object, folder: Path) -> None:
-    """A built-in choice, a model, optimizer or rule class, or the user's own code."""
+def require_trusted(key: str, name: object, folder: Path, *, built_in_only: bool) -> None:
+    """A built-in choice, or else a model, optimizer or rule class, or the user's own code."""
+    built_in = [target for group in COMPONENTS for target in choices(group).values()]
+    if name in (None, "dminimax.methods.per_player", *built_in):
+        return
+    if built_in_only:
+        raise DminimaxError(
+            f"{folder / 'config.yaml'} names {name}, which is not run on a folder's word alone. "
+            f"To resume, give {key.partition('._target_')[0]} again"
+        )
     if str(name).startswith("<"):
         raise DminimaxError(
             f"{folder} was trained from Python, on an object; add {key}=MODULE.NAME"
         )
-    if name is not None and str(name) not in _built_in() and not _is_harmless(str(name), folder):
+    if not _is_harmless(str(name), folder):
         raise DminimaxError(
             f"{folder / 'config.yaml'} names {name}, which is not here or is not run on a folder's "
             f"word alone. If you trust it, add {key}={name}"
         )
-
-
-@cache
-def _built_in() -> set[str]:
-    files = [yaml.safe_load(path.read_text(encoding="utf-8")) for path in CONF.glob("*/*.yaml")]
-    targets = {file.get("problem", file).get("_target_") for file in files}
-    return targets | {"dminimax.methods.per_player"}
 
 
 def _is_harmless(name: str, folder: Path) -> bool:

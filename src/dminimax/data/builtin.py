@@ -10,10 +10,7 @@ import numpy as np
 from dminimax.data.corpus import Corpus
 from dminimax.data.samples import Samples
 from dminimax.errors import DminimaxError
-from dminimax.settings.options import (
-    Flag,
-    checked,
-)
+from dminimax.settings.options import Flag, checked
 
 # What torchvision lets through for a file that is missing, cut short or of another format.
 _UNREADABLE = (RuntimeError, OSError, ValueError, TypeError, AssertionError, pickle.PickleError)

@@ -12,6 +12,7 @@ from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema
 from dminimax.errors import DminimaxError
 
+MEMBERS_FACTS = ("class_counts", "group_counts", "class_shares", "group_shares")
 Counts = dict[str, list[Any]]
 _MOST_LISTED = 30
 _FEWEST_EVEN = 10  # from this size up, shards that were dealt evenly count as equal
@@ -38,12 +39,14 @@ class Census:
     summary: str
     notes: list[str]
 
-    def facts(self, weighting: str) -> dict[str, Any]:
+    def facts(self, weighting: str, members: Sequence[int] | None = None) -> dict[str, Any]:
         """What a problem's constructor may ask for. Shares count nodes as the objective does."""
+        nodes = list(members or range(len(self.sizes)))
+        sizes = [self.sizes[node] for node in nodes]
         facts = {"shape": self.shape, "classes": len(self.class_names), "bounded": self.bounded}
-        are_even = max(self.sizes) - min(self.sizes) <= 1 and min(self.sizes) >= _FEWEST_EVEN
+        are_even = max(sizes) - min(sizes) <= 1 and min(sizes) >= _FEWEST_EVEN
         for kind, counts in (("class", self.label_counts), ("group", self.group_counts)):
-            table = np.array(counts)
+            table = np.array(counts)[nodes]
             weights = (
                 table if weighting == "samples" or are_even else table / table.sum(1, keepdims=True)
             )

@@ -35,7 +35,13 @@ def unite_kinds(tables: Sequence[tuple[str, Kinds]]) -> Kinds:
     """Of several files, each with its name. Columns are matched in any order and letter case."""
     first, united = tables[0][0], dict(tables[0][1])
     for origin, kinds in tables[1:]:
-        check_same_columns(first, list(united), origin, list(kinds))
+        for owner, own, rest in ((first, united, kinds), (origin, kinds, united)):
+            known = set(map(fold, rest))
+            if extra := [name for name in own if fold(name) not in known]:
+                raise DminimaxError(
+                    f"the features differ: {first} has {len(united)} and {origin} has "
+                    f"{len(kinds)}; only {owner} has the column {extra[0]!r}"
+                )
         theirs = {fold(name): kind for name, kind in kinds.items()}
         for name, ours in united.items():
             other = theirs[fold(name)]
@@ -55,16 +61,6 @@ def unite_kinds(tables: Sequence[tuple[str, Kinds]]) -> Kinds:
 def is_one_number(kind: list[str] | None) -> bool:
     """Numbers, or yes and no."""
     return set(map(fold, kind or ())) <= {"yes", "no"}
-
-
-def check_same_columns(origin: str, columns: list[str], other: str, others: list[str]) -> None:
-    for owner, own, rest in ((origin, columns, others), (other, others, columns)):
-        known = set(map(fold, rest))
-        if extra := [name for name in own if fold(name) not in known]:
-            raise DminimaxError(
-                f"the features differ: {origin} has {len(columns)} and {other} has "
-                f"{len(others)}; only {owner} has the column {extra[0]!r}"
-            )
 
 
 def moments(samples: Samples, kinds: Kinds) -> Moments:

@@ -1,5 +1,6 @@
 """Folders of images, one for each class."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,13 +9,9 @@ from dminimax.data.corpus import UNLABELLED, Corpus, existing_path
 from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
 from dminimax.data.names import in_order, positions
 from dminimax.data.pixel_cache import cached_pixels
-from dminimax.data.samples import Inputs, Samples
+from dminimax.data.samples import Samples
 from dminimax.errors import DminimaxError
-from dminimax.settings.options import (
-    Flag,
-    NonNegative,
-    checked,
-)
+from dminimax.settings.options import Flag, NonNegative, checked
 
 _TEST_FOLDERS = ("test", "val", "valid", "validation")  # in order of preference
 
@@ -39,20 +36,12 @@ def folder(
     listings = [_list_images(part) for part in roots]
     class_names = in_order(name for listing in listings for name in listing.values())
     image_format = ImageFormat.choose(list(listings[0]), size, channels)
-    streamed = sum(map(len, listings)) * image_format.bytes > memory_mb * 2**20
-
-    def inputs(part: Path, files: ImageFiles) -> Inputs:
-        if streamed:
-            return files
-        return cached_pixels(part, files) if cache else files.read_all()
-
-    parts = [
-        Samples(
-            inputs(part, ImageFiles(list(listing), image_format)),
-            positions(listing.values(), class_names),
-        )
-        for part, listing in zip(roots, listings, strict=True)
-    ]
+    streamed = sum(map(len, listings)) * math.prod(image_format.shape) > memory_mb * 2**20
+    parts = []
+    for part, listing in zip(roots, listings, strict=True):
+        files = ImageFiles(list(listing), image_format)
+        inputs = files if streamed else cached_pixels(part, files) if cache else files.read_all()
+        parts.append(Samples(inputs, positions(listing.values(), class_names)))
     return Corpus(
         origin=str(root),
         train=parts[0],

@@ -1,6 +1,5 @@
 """Image files as arrays of bytes, all of one shape."""
 
-import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +12,7 @@ from pydantic import Field
 
 from dminimax.data.samples import spread
 from dminimax.errors import DminimaxError, OptionError
-from dminimax.settings.options import (
-    Count,
-    check,
-)
+from dminimax.settings.options import Count, check
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 MAX_SIDE = 8192
@@ -38,16 +34,11 @@ class ImageFormat:
     ) -> "ImageFormat":
         if isinstance(channels, bool | float) or channels not in (None, 1, 3):
             raise OptionError(f"channels must be 1 or 3, not {channels!r}")
-        grey = channels is None and all(
-            _is_grey_file(files[i]) for i in spread(len(files), _PROBES)
-        )
+        probes = (files[place] for place in spread(len(files), _PROBES))
+        grey = channels is None and all(map(_is_grey_file, probes))
         height, width = _size_of(files[0]) if size is None else _checked_size(size)
         shape = channels or (1 if grey else 3), height, width
         return cls(shape, files[0] if size is None else None, grey)
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self.shape)
 
     def read(self, file: str) -> np.ndarray:
         channels, height, width = self.shape

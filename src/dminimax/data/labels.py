@@ -20,22 +20,14 @@ def drop_unlabelled(cells: Cells, column: str, stated: Sequence[str]) -> list[st
     are_codes = bool(others) and all(len(t) == 2 and t.isalpha() and t.isupper() for t in others)
     classes = {*stated, *["NA"] * are_codes, *["-"] * ("+" in others)}
     causes = {
-        text: f"the label is missing ({text or 'an empty cell'})"
+        f"the label is missing ({text or 'an empty cell'})": np.isin(texts, text)[codes]
         for text in texts
         if text in MISSING and text not in classes
     }
-    notes, dropped = [], np.zeros(len(codes), dtype=bool)
-    for text, cause in causes.items():
-        rows = np.isin(codes, [code for code, each in enumerate(texts) if each == text])
-        notes.append(f"{cells.place(rows)}: skipped, as {cause}")
-        dropped |= rows
-    if (
-        column in texts
-        and as_number(column) is None
-        and (rows := _repeat_header(cells, codes == texts.index(column))).any()
-    ):
-        notes.append(f"{cells.place(rows)}: skipped, as it repeats the header")
-        dropped |= rows
+    if column in texts and as_number(column) is None:
+        causes["it repeats the header"] = _repeat_header(cells, codes == texts.index(column))
+    notes = [f"{cells.place(r)}: skipped, as {cause}" for cause, r in causes.items() if r.any()]
+    dropped = np.any([np.zeros(len(codes), dtype=bool), *causes.values()], axis=0)
     if dropped.all():
         raise DminimaxError(f"{cells.path}: no row has a value in the column {column!r}")
     cells.frame = cells.frame[~dropped] if dropped.any() else cells.frame
@@ -56,12 +48,10 @@ def read_classes(
     names = list(map(name_of, stated)) or names
     numbered = []
     for cells, column, (codes, _), texts in zip(parts, columns, read, spelt, strict=True):
-        numbered.append(positions(map(name_of, texts), names)[codes])
-        if "" in texts:
-            _refuse(cells, column, codes, texts, [t == "" for t in texts], "is an empty cell")
-        if (numbered[-1] < 0).any():
-            unknown = positions(map(name_of, texts), names) < 0
-            _refuse(cells, column, codes, texts, unknown, "is not among data.classes")
+        places = positions(map(name_of, texts), names)
+        numbered.append(places[codes])
+        _refuse(cells, column, codes, texts, [t == "" for t in texts], "is an empty cell")
+        _refuse(cells, column, codes, texts, places < 0, "is not among data.classes")
         if option == "label" and not stated:
             _refuse_strays(cells, column, codes, texts)
     return names, numbered
@@ -85,9 +75,8 @@ def _with_point(text: str, cells: Cells) -> str:
 
 def _repeat_header(cells: Cells, suspects: np.ndarray) -> np.ndarray:
     rows = suspects.copy()
-    rows[suspects] = (cells.frame[suspects].astype(str) == list(cells.frame.columns)).mean(
-        axis=1
-    ) > 0.5
+    alike = cells.frame[suspects].astype(str) == list(cells.frame.columns)
+    rows[suspects] = alike.mean(axis=1) > 0.5
     return rows
 
 
@@ -118,5 +107,6 @@ def _refuse_strays(cells: Cells, column: str, codes: np.ndarray, texts: list[str
 def _refuse(
     cells: Cells, column: str, codes: np.ndarray, texts: list[str], faulty: object, cause: str
 ) -> None:
-    rows = np.asarray(faulty)[codes]
-    raise DminimaxError(f"{cells.place(rows, column)}: {texts[codes[rows][0]][:60]!r} {cause}")
+    """The rows, if any, whose text is among the faulty ones."""
+    if (rows := np.asarray(faulty)[codes]).any():
+        raise DminimaxError(f"{cells.place(rows, column)}: {texts[codes[rows][0]][:60]!r} {cause}")

@@ -10,11 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from dminimax.errors import DminimaxError, OptionError
-from dminimax.settings.options import (
-    Count,
-    Positive,
-    checked,
-)
+from dminimax.settings.options import Count, Positive, checked
 
 Split = Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
 """(labels, nodes, generator) -> the node that owns each sample."""

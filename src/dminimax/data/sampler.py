@@ -17,11 +17,7 @@ from torch.utils.data import DataLoader, Dataset
 from dminimax.data.samples import Samples
 from dminimax.data.shards import Shards
 from dminimax.errors import DminimaxError
-from dminimax.settings.options import (
-    Count,
-    Natural,
-    checked,
-)
+from dminimax.settings.options import Count, Natural, checked
 from dminimax.settings.randomness import derive_seed
 
 Workers = Annotated[Natural, Field(le=256)]

@@ -1,7 +1,7 @@
 """One description of the data that every node's files are brought into line with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -34,6 +34,8 @@ class Schema:
     label_sets: dict[str, list[str]]
     """The classes of each file that has just one or two."""
     notes: list[str]
+    roles: dict[str, str] = field(default_factory=dict)
+    """As in `Corpus`. A schema that an older run saved has none."""
 
 
 def describe(corpus: Corpus) -> Schema:
@@ -62,6 +64,7 @@ def describe(corpus: Corpus) -> Schema:
             if len(labels) <= 2 and not corpus.has_stated_classes
         },
         notes=notes,
+        roles=corpus.roles,
     )
 
 
@@ -74,6 +77,7 @@ def gap_notes(origin: str, columns: object, kinds: Kinds) -> list[str]:
 def unite(schemas: Sequence[Schema]) -> Schema:
     """The schema that covers all of these, which must have the same features."""
     first = schemas[0]
+    _check_roles(schemas)
     tables = [(schema.origin, schema.columns) for schema in schemas if schema.columns]
     columns = unite_kinds(tables) if tables else None
     for other in schemas[1:]:
@@ -117,6 +121,19 @@ def conform(corpus: Corpus, schema: Schema) -> Corpus:
 
     test = None if corpus.test is None else align(corpus.test)
     return replace(corpus, train=align(corpus.train), test=test)
+
+
+def _check_roles(schemas: Sequence[Schema]) -> None:
+    """With equal features and classes, nothing else would show that the tasks differ."""
+    seen: dict[str, tuple[str, str]] = {}
+    for schema in schemas:
+        for role, column in schema.roles.items():
+            agreed, origin = seen.setdefault(role, (column, schema.origin))
+            if fold(column) != fold(agreed):
+                raise DminimaxError(
+                    f"the {role} column is {agreed!r} in {origin}, but {column!r} in "
+                    f"{schema.origin}; give every site the same data.{role}"
+                )
 
 
 def _check_compatible(first: Schema, other: Schema) -> None:

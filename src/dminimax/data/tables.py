@@ -154,6 +154,11 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
         group_names=group_names,
         site_names=site_names,
         has_stated_classes=bool(roles.classes),
+        roles={
+            role: first.require(role, name)
+            for role in ("label", "group", "text")
+            if (name := getattr(roles, role)) is not None
+        },
         notes=notes,
     )
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dminimax.errors import DminimaxError
-from dminimax.graphs.links import Links, self_weights
+from dminimax.graphs.links import LinkWeights, self_weights
 
 
 def components(n: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -24,7 +24,7 @@ def components(n: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return lowest
 
 
-def check_mixes(n: int, cycle: Sequence[Links]) -> None:
+def check_mixes(n: int, cycle: Sequence[LinkWeights]) -> None:
     """Refuse doubly stochastic rounds whose product has ρ_W = 1."""
     if _contracts(n, cycle):
         return
@@ -42,7 +42,7 @@ def check_mixes(n: int, cycle: Sequence[Links]) -> None:
     )
 
 
-def _contracts(n: int, cycle: Sequence[Links]) -> bool:
+def _contracts(n: int, cycle: Sequence[LinkWeights]) -> bool:
     """Whether only constant vectors come through the cycle with their norm intact.
 
     An average keeps the norm only where the values averaged are equal. So follow, round by round,

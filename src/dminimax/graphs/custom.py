@@ -12,15 +12,10 @@ from pydantic import Field
 
 from dminimax.errors import DminimaxError
 from dminimax.graphs.graph import Graph
-from dminimax.graphs.links import MAX_NODES, Links, check_link_count, distinct_pairs
+from dminimax.graphs.links import MAX_NODES, LinkWeights, check_link_count, distinct_pairs
 from dminimax.graphs.periodic import PeriodicGraph
 from dminimax.graphs.weights import balanced, metropolis
-from dminimax.settings.options import (
-    Count,
-    Flag,
-    check,
-    checked,
-)
+from dminimax.settings.options import Count, Flag, check, checked
 
 if TYPE_CHECKING:
     import networkx
@@ -124,7 +119,7 @@ def _weigh(name: str, n: int, pairs: np.ndarray, directed: bool) -> Graph:
         return PeriodicGraph(name, n, [metropolis(n, pairs[:, 0], pairs[:, 1])])
     receivers, senders = distinct_pairs(pairs[:, 1], pairs[:, 0])
     check_link_count(len(senders))
-    adjacency = Links(receivers, senders, np.ones(len(senders)))
+    adjacency = LinkWeights(receivers, senders, np.ones(len(senders)))
     return PeriodicGraph(name, n, [balanced(adjacency, np.ones(n))])
 
 
@@ -162,11 +157,11 @@ def _square_matrix(W: Any) -> np.ndarray:
     return matrix
 
 
-def _links_of(matrix: np.ndarray) -> Links:
+def _links_of(matrix: np.ndarray) -> LinkWeights:
     _check_doubly_stochastic(matrix)
     receivers, senders = np.nonzero(matrix - np.diag(matrix.diagonal()))
     check_link_count(len(senders))
-    typed = Links(receivers, senders, matrix[receivers, senders])
+    typed = LinkWeights(receivers, senders, matrix[receivers, senders])
     links = balanced(typed, matrix.diagonal())
     moves = np.abs(links.weights - typed.weights)
     if moves.max(initial=0) > _MOST_ROUNDING:

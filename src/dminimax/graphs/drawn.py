@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dminimax.graphs.graph import Graph
-from dminimax.graphs.links import Links, check_link_count
+from dminimax.graphs.links import LinkWeights, check_link_count
 from dminimax.graphs.spectrum import mean_rho
 from dminimax.settings.randomness import derive_seed
 
@@ -22,18 +22,9 @@ class DrawnGraph(Graph):
     """`key` holds all that the draws depend on; `span` is the rounds that one ρ_W covers."""
 
     def __init__(self, name: str, n: int, key: tuple[int | str, ...], span: int = 1) -> None:
-        self._size = int(n)
+        super().__init__(name, int(n))
         self._key = key
-        self.span = span
-        super().__init__(name, self._size)
-
-    @property
-    def size(self) -> int:
-        return self._size
-
-    @property
-    def period(self) -> None:
-        return None
+        self.span, self.period = span, None
 
     @cached_property
     def rho(self) -> float:
@@ -56,13 +47,13 @@ class RandomMatchings(DrawnGraph):
     def __init__(self, n: int, seed: int) -> None:
         super().__init__("random_matchings", n, ("random_matchings", n, seed))
 
-    def links(self, round: int) -> Links:
+    def links(self, round: int) -> LinkWeights:
         shuffled = np.argsort(uniform(self.size, *self._key, round), kind="stable")
         pairs = shuffled[: self.size // 2 * 2].reshape(-1, 2)
         partner = np.full(self.size, -1)
         partner[pairs] = pairs[:, ::-1]
         matched = np.flatnonzero(partner >= 0)
-        return Links(matched, partner[matched], np.full(len(matched), 0.5))
+        return LinkWeights(matched, partner[matched], np.full(len(matched), 0.5))
 
     def edges(self) -> list[list[int]]:
         check_link_count(self.size * (self.size - 1))

@@ -37,17 +37,14 @@ class EdgeList(NamedTuple):
     directed: bool | None = None
 
 
-def read_edges(path: Path) -> EdgeList:
+def read_edges(path: object) -> EdgeList:
     file = opened(path)
     if file.format in (".graphml", ".gml"):
         return _from_networkx(file)
     if file.format == ".mtx":
         matrix = market_matrix(file, MAX_NODES)
-        linked = matrix.data != 0
-        entries = zip(
-            (matrix.row[linked] + 1).tolist(), (matrix.col[linked] + 1).tolist(), strict=True
-        )
-        return EdgeList(list(entries), list(range(1, matrix.shape[0] + 1)))
+        entries = [(int(i) + 1, int(j) + 1) for i, j in zip(*matrix.nonzero(), strict=True)]
+        return EdgeList([*entries], list(range(1, matrix.shape[0] + 1)))
     sheet = Sheet(file, clean=cleaned)
     header, rows = _header_and_rows(sheet)
     rows = [Row(line, pieces(cells[0]) if len(cells) == 1 else cells) for line, cells in rows]
@@ -57,11 +54,11 @@ def read_edges(path: Path) -> EdgeList:
             raise DminimaxError(f"line {line} should have two node ids")
     if not header and rows[0].cells == ["0", "1"] and sheet.separator != SPACES:
         warnings.warn(
-            f"{path}: the first line is read as an edge from 0 to 1. If it is the header that "
+            f"{file.path}: the first line is read as an edge from 0 to 1. If it is the header that "
             "pandas writes, save the file with header=False",
             stacklevel=1,
         )
-    _note_weights(path, header, rows, (first, second))
+    _note_weights(file.path, header, rows, (first, second))
     ends = [cells[place] for _, cells in rows for place in (first, second)]
     are_names = 2 * sum(map(is_number, ends)) <= len(ends)
     pairs = [(_node(r, first, are_names), _node(r, second, are_names)) for r in rows]
@@ -101,9 +98,8 @@ def _some(rows: list[Row]) -> list[Row]:
 def _end_columns(header: list[str], rows: list[Row]) -> tuple[int, int]:
     """Where an edge's sender and receiver are."""
     width = len(rows[0].cells)
-    header[:0] = [""] * (
-        len(header) == width - 1 and width > 2 and has_row_numbers(rows)
-    )  # R's row names
+    if len(header) == width - 1 and width > 2 and has_row_numbers(rows):
+        header.insert(0, "")  # R's row names
     named = [
         [i for i, n in enumerate(header) if kind.fullmatch(n)] for kind in (_SENDER, _RECEIVER)
     ]
@@ -133,7 +129,9 @@ def _note_weights(path: Path, header: list[str], rows: list[Row], ends: tuple[in
 
 def _stated_direction(header: list[str], rows: list[Row]) -> bool | None:
     """Gephi has a column for it."""
-    place = header.index("type") if "type" in header else len(header) + 10**6
+    if "type" not in header:
+        return None
+    place = header.index("type")
     kinds = {cell.casefold() for _, cells in rows for cell in cells[place : place + 1]}
     if kinds == {"directed", "undirected"}:
         raise DminimaxError("it mixes directed and undirected edges; write the latter both ways")

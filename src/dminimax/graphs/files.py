@@ -3,7 +3,6 @@
 import difflib
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from dminimax.errors import OptionError
@@ -11,11 +10,7 @@ from dminimax.graphs import custom
 from dminimax.graphs.edge_files import read_edges
 from dminimax.graphs.graph import Graph
 from dminimax.graphs.matrix_files import read_matrix
-from dminimax.settings.options import (
-    Flag,
-    Natural,
-    checked,
-)
+from dminimax.settings.options import Flag, Natural, checked
 
 
 def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None = None) -> Graph:
@@ -24,7 +19,7 @@ def matrix(*, path: str | None = None, weights: Sequence[Sequence[float]] | None
     if weights is not None:
         return custom.from_matrix(weights)
     with custom.blaming(path):
-        rows, labels = read_matrix(_file(path))
+        rows, labels = read_matrix(path)
         graph = custom.from_matrix(rows)
     graph.labels = labels
     return graph
@@ -45,7 +40,7 @@ def edges(
     if edges is not None:
         return custom.from_edges(edges, directed=bool(directed))
     with custom.blaming(path):
-        pairs, nodes, stated = read_edges(_file(path))
+        pairs, nodes, stated = read_edges(path)
         is_directed = bool(stated if directed is None else directed)
         return custom.from_labelled_edges("edges", pairs, nodes, is_directed, custom.naturally)
 
@@ -99,12 +94,8 @@ def _networkx_generator(name: str) -> Any:
 def _read_matrices(paths: Sequence[str]) -> Iterator[tuple[str, list[list[float]]]]:
     for path in paths:
         with custom.blaming(path):
-            rows, _ = read_matrix(_file(path))
+            rows, _ = read_matrix(path)
         yield str(path), rows
-
-
-def _file(path: object) -> Path:
-    return Path(str(path)).expanduser()
 
 
 def _check_one_of(**options: object) -> None:

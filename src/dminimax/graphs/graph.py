@@ -7,10 +7,8 @@ from typing import NoReturn
 
 import torch
 
-from dminimax.errors import DminimaxError
-from dminimax.graphs.links import Links, dense_matrix
-
-_MAX_NODES_FOR_DENSE_MATRIX = 10_000
+from dminimax.errors import DminimaxError, OptionError
+from dminimax.graphs.links import MAX_DENSE_NODES, LinkWeights, dense_matrix
 
 
 class Graph(ABC):
@@ -19,8 +17,17 @@ class Graph(ABC):
     Make one with the functions of `dminimax.graphs`, which check that it mixes.
     """
 
+    period: int | None
+    """Rounds until the matrices repeat: 1 if static, None if drawn afresh for ever."""
+    max_in_degree: int
+    """No node hears more neighbours than this in one round."""
+    max_out_degree: int
+    """No node sends to more neighbours than this in one round."""
+
     averages_gradients = False  # instead of gossiping, as `centralized` does
+    loses_links = False
     labels: list[str] | None = None  # what the user's file calls each node, unless its number
+    family: "Callable[[int], Graph] | None" = None  # makes a built-in graph at any size
 
     def __init__(self, name: str, n: int | None) -> None:
         self.name = name
@@ -32,18 +39,23 @@ class Graph(ABC):
             raise DminimaxError(f"the {self.name} graph has {self.n} nodes, but nodes is {n}")
         return self
 
+    def resized(self, n: int) -> "Graph | None":
+        """The same built-in family, with the same options, on n nodes.
+
+        None for a user's own graph, and where the options cannot hold on n nodes.
+        """
+        try:
+            return None if self.family is None else self.family(n)
+        except OptionError:
+            return None
+
     @property
-    @abstractmethod
     def size(self) -> int:
         """`n`, for code that cannot go on without it."""
-
-    @property
-    @abstractmethod
-    def period(self) -> int | None:
-        """Rounds until the matrices repeat: 1 if static, None if drawn afresh for ever."""
+        return self._refuse() if self.n is None else self.n
 
     @abstractmethod
-    def links(self, round: int) -> Links:
+    def links(self, round: int) -> LinkWeights:
         """The links of a round: a pure function of it, in arrays that must not be changed."""
 
     @abstractmethod
@@ -54,16 +66,6 @@ class Graph(ABC):
     @abstractmethod
     def rho(self) -> float:
         """ρ_W = ‖W − J‖₂², of the cycle's product; an estimate where `period` is None."""
-
-    @property
-    @abstractmethod
-    def max_in_degree(self) -> int:
-        """No node hears more neighbours than this in one round."""
-
-    @property
-    @abstractmethod
-    def max_out_degree(self) -> int:
-        """No node sends to more neighbours than this in one round."""
 
     @property
     @abstractmethod
@@ -82,9 +84,9 @@ class Graph(ABC):
 
     def matrix(self, round: int = 0) -> torch.Tensor:
         """A round's W as a dense float64 tensor."""
-        if self.size > _MAX_NODES_FOR_DENSE_MATRIX:
+        if self.size > MAX_DENSE_NODES:
             raise DminimaxError(
-                f"a dense matrix is limited to {_MAX_NODES_FOR_DENSE_MATRIX:,} nodes, "
+                f"a dense matrix is limited to {MAX_DENSE_NODES:,} nodes, "
                 f"and this graph has {self.size:,}"
             )
         return torch.from_numpy(dense_matrix(self.size, self.links(round)))
@@ -92,19 +94,17 @@ class Graph(ABC):
     def __repr__(self) -> str:
         return f"Graph({self.name!r}, n={self.n})"
 
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise DminimaxError(f"the {self.name} graph has no size yet: give it n")
+
 
 class UnsizedGraph(Graph):
     """A family of graphs that is waiting to be told its number of nodes."""
 
-    def __init__(self, name: str, build: Callable[[int], Graph]) -> None:
-        super().__init__(name, None)
-        self._build = build
+    family: Callable[[int], Graph]
 
     def sized(self, n: int) -> Graph:
-        return self._build(n)
+        return self.family(n)
 
-    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
-        raise DminimaxError(f"the {self.name} graph has no size yet: give it n")
-
-    links = edges = _refuse
-    size = period = rho = max_in_degree = max_out_degree = fingerprint = property(_refuse)
+    links = edges = Graph._refuse
+    period = rho = max_in_degree = max_out_degree = fingerprint = property(Graph._refuse)

@@ -1,6 +1,6 @@
 """Links that fail at random, in groups that leave the matrix doubly stochastic."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Annotated, NamedTuple
 
@@ -10,13 +10,8 @@ from pydantic import Field
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs.drawn import DrawnGraph, uniform
 from dminimax.graphs.graph import Graph, UnsizedGraph
-from dminimax.graphs.links import MAX_NODES, NEGLIGIBLE, Links, totals
-from dminimax.settings.options import (
-    Natural,
-    NonNegative,
-    check,
-    checked,
-)
+from dminimax.graphs.links import MAX_NODES, NEGLIGIBLE, LinkWeights, totals
+from dminimax.settings.options import Natural, NonNegative, check, checked
 
 
 @checked
@@ -34,13 +29,16 @@ def with_link_loss(graph: Graph, p: float, *, seed: Natural = 0) -> Graph:
     if graph.averages_gradients:
         raise OptionError("link_loss has no effect on the centralized graph, which never gossips")
     name = f"{graph.name} with {100 * p:g}% link loss"
-    if graph.n is None:
-        return UnsizedGraph(name, partial(_sized_with_link_loss, graph, p, seed))
-    return _LossyGraph(name, graph, float(p), seed)
+    lossy = (
+        UnsizedGraph(name, None) if graph.n is None else _LossyGraph(name, graph, float(p), seed)
+    )
+    if graph.family is not None:
+        lossy.family = partial(_of_family, graph.family, p, seed)
+    return lossy
 
 
-def _sized_with_link_loss(graph: Graph, p: float, seed: int, n: int) -> Graph:
-    return with_link_loss(graph.sized(n), p, seed=seed)
+def _of_family(family: Callable[[int], Graph], p: float, seed: int, n: int) -> Graph:
+    return with_link_loss(family(n), p, seed=seed)
 
 
 class _Shares(NamedTuple):
@@ -52,19 +50,22 @@ class _Shares(NamedTuple):
 
 
 class _LossyGraph(DrawnGraph):
+    loses_links = True
+
     def __init__(self, name: str, base: Graph, p: float, seed: int) -> None:
         span = base.span if isinstance(base, DrawnGraph) else base.period
         super().__init__(name, base.size, ("link_loss", base.fingerprint, repr(p), seed), span or 1)
         self._base, self._p, self.labels = base, p, base.labels
+        self.max_in_degree, self.max_out_degree = base.max_in_degree, base.max_out_degree
         self._cycle = [_split_into_loops(base.links(round)) for round in range(base.period or 0)]
 
-    def links(self, round: int) -> Links:
+    def links(self, round: int) -> LinkWeights:
         receivers, senders, _ = links = self._base.links(round)
         shares = self._cycle[round % len(self._cycle)] if self._cycle else _split_into_loops(links)
         survives = uniform(shares.loops.max(initial=-1) + 1, *self._key, round) >= self._p
         weights = totals(len(senders), shares.links, shares.weights * survives[shares.loops])
         alive = weights > 0
-        return Links(receivers[alive], senders[alive], weights[alive])
+        return LinkWeights(receivers[alive], senders[alive], weights[alive])
 
     def edges(self) -> list[list[int]]:
         return self._base.edges()
@@ -73,16 +74,8 @@ class _LossyGraph(DrawnGraph):
     def most_edges(self) -> int:
         return self._base.most_edges
 
-    @property
-    def max_in_degree(self) -> int:
-        return self._base.max_in_degree
 
-    @property
-    def max_out_degree(self) -> int:
-        return self._base.max_out_degree
-
-
-def _split_into_loops(links: Links) -> _Shares:
+def _split_into_loops(links: LinkWeights) -> _Shares:
     """Two-way links first, as loops of two; then directed cycles through the weight left."""
     forth, back = _opposite_links(links)
     both_ways = np.minimum(links.weights[forth], links.weights[back])
@@ -91,18 +84,15 @@ def _split_into_loops(links: Links) -> _Shares:
     )
     rest = links.weights - totals(len(links.weights), pairs.links, pairs.weights)
     cycles = list(_directed_cycles(links, rest))
-    if not cycles:
-        return pairs
-    members, weights = zip(*cycles, strict=True)
-    lengths = [len(cycle) for cycle in members]
+    members, lengths = [cycle for cycle, _ in cycles], [len(cycle) for cycle, _ in cycles]
     return _Shares(
         np.concatenate([pairs.links, *members]),
         np.append(pairs.loops, len(forth) + np.repeat(np.arange(len(cycles)), lengths)),
-        np.append(pairs.weights, np.repeat(weights, lengths)),
+        np.append(pairs.weights, np.repeat([weight for _, weight in cycles], lengths)),
     )
 
 
-def _opposite_links(links: Links) -> tuple[np.ndarray, np.ndarray]:
+def _opposite_links(links: LinkWeights) -> tuple[np.ndarray, np.ndarray]:
     receivers, senders, _ = links
     _, forth, back = np.intersect1d(
         receivers * MAX_NODES + senders,
@@ -113,7 +103,7 @@ def _opposite_links(links: Links) -> tuple[np.ndarray, np.ndarray]:
     return forth[forth < back], back[forth < back]
 
 
-def _directed_cycles(links: Links, weights: np.ndarray) -> Iterator[tuple[list[int], float]]:
+def _directed_cycles(links: LinkWeights, weights: np.ndarray) -> Iterator[tuple[list[int], float]]:
     """Peel off (cycle of link indices, weight) until no weight is left.
 
     Every node gives what it takes, so a walk against the arrows can go on until it meets itself.

@@ -8,10 +8,11 @@ from dminimax.errors import DminimaxError
 
 MAX_NODES = 1_000_000
 MAX_LINKS = 10_000_000
+MAX_DENSE_NODES = 10_000
 NEGLIGIBLE = 1e-12  # a weight this small is what float64 left of a zero
 
 
-class Links(NamedTuple):
+class LinkWeights(NamedTuple):
     """The off-diagonal non-zeros of W[receiver, sender], sorted by (receiver, sender).
 
     A node's weight on itself is whatever brings its row to 1, and may be 0.
@@ -20,11 +21,6 @@ class Links(NamedTuple):
     receivers: np.ndarray
     senders: np.ndarray
     weights: np.ndarray
-
-
-def sorted_links(receivers: np.ndarray, senders: np.ndarray, weights: np.ndarray) -> Links:
-    order = np.argsort(receivers * MAX_NODES + senders, kind="stable")
-    return Links(receivers[order], senders[order], weights[order])
 
 
 def distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -38,12 +34,12 @@ def totals(n: int, nodes: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.bincount(nodes, values, minlength=n).astype(np.float64, copy=False)
 
 
-def self_weights(n: int, links: Links) -> np.ndarray:
+def self_weights(n: int, links: LinkWeights) -> np.ndarray:
     rest = 1 - totals(n, links.receivers, links.weights)
     return np.where(rest > NEGLIGIBLE, rest, 0.0)
 
 
-def dense_matrix(n: int, links: Links) -> np.ndarray:
+def dense_matrix(n: int, links: LinkWeights) -> np.ndarray:
     matrix = np.diag(self_weights(n, links))
     matrix[links.receivers, links.senders] = links.weights
     return matrix

@@ -1,10 +1,10 @@
 """A file of mixing weights, perhaps with the labels that pandas and R add."""
 
-from pathlib import Path
 from typing import Any
 
 from dminimax.errors import DminimaxError
 from dminimax.files.sheet import Row, Sheet, is_number
+from dminimax.graphs.links import MAX_DENSE_NODES
 from dminimax.graphs.reading import (
     are_ids,
     cleaned,
@@ -15,14 +15,12 @@ from dminimax.graphs.reading import (
     titles_and_rows,
 )
 
-_MAX_DENSE_NODES = 10_000
 
-
-def read_matrix(path: Path) -> tuple[Any, list[str] | None]:
+def read_matrix(path: object) -> tuple[Any, list[str] | None]:
     """Also the nodes' labels, if the file has any."""
     file = opened(path)
     if file.format == ".mtx":
-        return market_matrix(file, _MAX_DENSE_NODES).toarray(), None
+        return market_matrix(file, MAX_DENSE_NODES).toarray(), None
     titles, rows = titles_and_rows(Sheet(file, clean=cleaned))
     width = len(rows[-1].cells)
     is_labelled = any(not is_number(row.cells[0]) for row in rows[1:]) or has_row_numbers(rows[1:])

@@ -8,7 +8,7 @@ import numpy as np
 
 from dminimax.graphs.connectivity import check_mixes
 from dminimax.graphs.graph import Graph
-from dminimax.graphs.links import Links, distinct_pairs
+from dminimax.graphs.links import LinkWeights, distinct_pairs
 from dminimax.graphs.spectrum import cycle_rho
 
 # Fingerprints round weights to this, so the last bits of a balancing do not count.
@@ -18,22 +18,16 @@ _WEIGHT_RESOLUTION = 2.0**-36
 class PeriodicGraph(Graph):
     """Takes doubly stochastic rounds, and checks that together they bring all nodes to agree."""
 
-    def __init__(self, name: str, n: int, cycle: Iterable[Links]) -> None:
-        self._size = int(n)
+    def __init__(self, name: str, n: int, cycle: Iterable[LinkWeights]) -> None:
+        super().__init__(name, int(n))
         self._cycle = tuple(cycle)
-        super().__init__(name, self._size)
-        check_mixes(self._size, self._cycle)
+        check_mixes(self.size, self._cycle)
+        self.period = len(self._cycle)
+        self.max_in_degree = max(_most_repeats(links.receivers) for links in self._cycle)
+        self.max_out_degree = max(_most_repeats(links.senders) for links in self._cycle)
 
-    @property
-    def size(self) -> int:
-        return self._size
-
-    @property
-    def period(self) -> int:
-        return len(self._cycle)
-
-    def links(self, round: int) -> Links:
-        return self._cycle[round % self.period]
+    def links(self, round: int) -> LinkWeights:
+        return self._cycle[round % len(self._cycle)]
 
     def edges(self) -> list[list[int]]:
         senders = np.concatenate([links.senders for links in self._cycle])
@@ -45,14 +39,6 @@ class PeriodicGraph(Graph):
         return cycle_rho(self.size, self._cycle)
 
     @cached_property
-    def max_in_degree(self) -> int:
-        return max(_most_repeats(links.receivers) for links in self._cycle)
-
-    @cached_property
-    def max_out_degree(self) -> int:
-        return max(_most_repeats(links.senders) for links in self._cycle)
-
-    @cached_property
     def fingerprint(self) -> str:
         rounds = _without_repeats([_digest(links) for links in self._cycle])
         return hashlib.sha256(f"{self.size}/{'/'.join(rounds)}".encode()).hexdigest()[:32]
@@ -62,7 +48,7 @@ def _most_repeats(nodes: np.ndarray) -> int:
     return int(np.bincount(nodes, minlength=1).max())
 
 
-def _digest(links: Links) -> str:
+def _digest(links: LinkWeights) -> str:
     table = np.stack([links.receivers, links.senders, np.rint(links.weights / _WEIGHT_RESOLUTION)])
     return hashlib.sha256(table.astype("<i8").tobytes()).hexdigest()
 

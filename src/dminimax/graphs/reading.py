@@ -15,8 +15,9 @@ _MAX_FILE_BYTES = 32 * 2**20
 _NOISE = re.compile(r"^\s*%.*|(?<![^\W\d])(?!#[A-Z/0]+[!?]|#N/A)#.*|[\s,;]\{.*\}$")
 
 
-def opened(path: Path) -> TextFile:
-    return TextFile(path, _MAX_FILE_BYTES, "save it as CSV in UTF-8", errors="backslashreplace")
+def opened(path: object) -> TextFile:
+    file = Path(str(path)).expanduser()
+    return TextFile(file, _MAX_FILE_BYTES, "save it as CSV in UTF-8", errors="backslashreplace")
 
 
 def cleaned(line: str) -> str:

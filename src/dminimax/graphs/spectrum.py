@@ -1,17 +1,17 @@
 """ρ_W = ‖W − J‖₂², by the cheapest method that fits the graph."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
-from dminimax.graphs.links import Links, dense_matrix, totals
+from dminimax.graphs.links import LinkWeights, dense_matrix, totals
 
 # Each method's budget is a few seconds.
 _DENSE_OPERATIONS = 4e9
-_LANCZOS_LINK_VISITS = 5e8
-_MOST_LANCZOS_STEPS, _STEPS_BETWEEN_CHECKS = 1_500, 25
+_LINK_VISITS, _FEWEST_STEPS, _MOST_STEPS = 5e8, 25, 1_500
 
-Cycle = Sequence[Links]
+Cycle = Sequence[LinkWeights]
 
 
 def cycle_rho(n: int, cycle: Cycle) -> float:
@@ -28,23 +28,19 @@ def mean_rho(n: int, cycles: Sequence[Cycle]) -> float:
     if len(rounds) * n**3 <= _DENSE_OPERATIONS:
         top = np.linalg.eigvalsh(sum(_dense_gram(n, cycle) for cycle in cycles))[-1]
     else:
-        steps = _LANCZOS_LINK_VISITS / sum(n + len(links.weights) for links in rounds)
-        top = _top_eigenvalue(
-            lambda x: np.sum([_there_and_back(cycle, x) for cycle in cycles], axis=0),
-            n,
-            int(np.clip(steps, _STEPS_BETWEEN_CHECKS, _MOST_LANCZOS_STEPS)),
-        )
+        steps = _LINK_VISITS / sum(n + len(links.weights) for links in rounds)
+        top = _top_eigenvalue(n, cycles, int(np.clip(steps, _FEWEST_STEPS, _MOST_STEPS)))
     return float(np.clip(top / len(cycles), 0, 1))
 
 
-def _first_row(n: int, links: Links) -> np.ndarray:
+def _first_row(n: int, links: LinkWeights) -> np.ndarray:
     heard = links.receivers == 0
     row = totals(n, links.senders[heard], links.weights[heard])
     row[0] = 1 - row.sum()
     return row
 
 
-def _is_circulant(n: int, links: Links) -> bool:
+def _is_circulant(n: int, links: LinkWeights) -> bool:
     offsets, row = (links.senders - links.receivers) % n, _first_row(n, links)
     same_count = len(offsets) == n * np.count_nonzero(row[1:])
     return same_count and np.array_equal(row[offsets], links.weights)
@@ -66,21 +62,14 @@ def _there_and_back(cycle: Cycle, x: np.ndarray) -> np.ndarray:
     return x - x.mean()
 
 
-def _top_eigenvalue(apply: Callable[[np.ndarray], np.ndarray], n: int, steps: int) -> float:
-    """Lanczos, which unlike ARPACK still gives its best value when the steps run out."""
-    vector = np.random.default_rng(0).standard_normal(n)
-    vector /= np.linalg.norm(vector)
-    previous, length, top = np.zeros(n), 0.0, -1.0
-    tridiagonal = np.zeros((steps + 1, steps + 1))
-    for step in range(1, steps + 1):
-        image = apply(vector) - length * previous
-        tridiagonal[step - 1, step - 1] = along = image @ vector
-        image -= along * vector
-        tridiagonal[step, step - 1] = length = float(np.linalg.norm(image))
-        exhausted = length < 1e-10 or step == steps
-        if exhausted or step % _STEPS_BETWEEN_CHECKS == 0:
-            last, top = top, float(np.linalg.eigvalsh(tridiagonal[:step, :step])[-1])
-            if exhausted or top - last < 1e-12:
-                break
-        previous, vector = vector, image / length
-    return top
+def _top_eigenvalue(n: int, cycles: Sequence[Cycle], steps: int) -> float:
+    """By LOBPCG, which unlike ARPACK still gives its best value when the steps run out."""
+    from scipy.sparse.linalg import lobpcg
+
+    def apply(column: np.ndarray) -> np.ndarray:
+        return np.sum([_there_and_back(cycle, column[:, 0]) for cycle in cycles], axis=0)[:, None]
+
+    start = np.random.default_rng(0).standard_normal((n, 1))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)  # that the steps ran out
+        return lobpcg(apply, start, tol=1e-7, maxiter=steps)[0].item()

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from dminimax.errors import Diverged, DminimaxError, LostContact
+from dminimax.errors import DminimaxError, LostContact
 
 NOTICES_VARIABLE = "DMINIMAX_NOTICES"
-FAILED, DIVERGED = 1, 3
+FAILED = DminimaxError.exit_code
 _DEFERENCE_SECONDS = 1.0
 _SIGUSR2_SECONDS = 3.0  # when Slurm preempts, it may come just after SIGTERM
 
@@ -50,7 +50,7 @@ def reported(occasion: str = "last") -> Iterator[None]:
         give_up(str(error))
     except DminimaxError as error:
         tell(f"error: {error}", occasion)
-        raise Reported(DIVERGED if isinstance(error, Diverged) else FAILED) from None
+        raise Reported(error.exit_code) from None
     except Exception as error:  # a bug, in the user's problem or in ours: a traceback helps
         if is_among_ranks():  # the others may be anywhere, so no later job can run
             give_up(f"{error!r}\n{traceback.format_exc().rstrip()}")

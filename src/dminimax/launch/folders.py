@@ -12,7 +12,7 @@ def agreed_time() -> str:
     now = datetime.now().strftime("%Y-%m-%d/%H-%M-%S-%f")[:-3]
     if not exits.is_among_ranks():
         return now
-    from dminimax.cluster.processes import SETUP_SECONDS, Processes
+    from dminimax.comm.processes import SETUP_SECONDS, Processes
 
     with Processes(SETUP_SECONDS) as processes:
         return processes.gather(now)[0]

@@ -1,6 +1,5 @@
 """`dminimax.train`: the trainer for a script or a notebook."""
 
-import copy
 import inspect
 import signal
 from collections.abc import Mapping
@@ -8,19 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from dminimax.config.components import Given, recorded
-from dminimax.config.keys import COMPONENTS, CONF, checked_config, defaults, no_such_key
+from dminimax.config.components import Prebuilt, recorded
+from dminimax.config.composition import compose
+from dminimax.config.keys import COMPONENTS, checked_config, choices, defaults, no_such_key, set_at
 from dminimax.data.samples import borrowed_generators
-from dminimax.errors import Diverged, DminimaxError, OptionError, require_one_of
+from dminimax.errors import Diverged, DminimaxError, NoQuorum, OptionError, require_one_of
 from dminimax.launch import exits
 from dminimax.launch.folders import UNSTEADY_OUT, agreed_time
 from dminimax.launch.placing import launch
-from dminimax.launch.running import Request
-
-_USUAL = dict(partition="iid", graph="ring", method="dadast", project_y="own", project_x="own")  # noqa: C408
-_COMMANDS_ONLY = ("objective", "experiment")
+from dminimax.launch.running import Submission
 
 
 def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
@@ -35,8 +30,8 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
     Example:
         dm.train(Mine, dataset, nodes=8, method=dm.methods.dadast_adam(1e-3), out="runs/first")
     """
-    keys = {"problem": problem, "data": "none" if data is None else data, **keys}
-    config = checked_config(_compose(keys))
+    values = _dotted({"problem": problem, "data": data, **keys})
+    config, words = _config(values), [_word(*item) for item in values.items()]
     if config["out"] is None and config["resume"] == "auto":
         raise OptionError(UNSTEADY_OUT)
     out = Path("outputs", agreed_time()) if config["out"] is None else Path(config["out"])
@@ -44,9 +39,10 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
     advice = f'To continue, call it again with out={config["out"]!r} and resume="auto"'
     try:
         with borrowed_generators("train"):  # the caller's random numbers go on as they would have
-            return launch(Request(config, _words(keys), partial(_inherit, keys), advice)) or {}
+            return launch(Submission(config, words, advice, built_in_only=True)) or {}
     except exits.Reported as failure:
-        kind = Diverged if failure.exit_code == exits.DIVERGED else DminimaxError
+        kinds = {kind.exit_code: kind for kind in (Diverged, NoQuorum)}
+        kind = kinds.get(failure.exit_code, DminimaxError)
         raise kind("the run failed, as a worker has printed") from None
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
@@ -54,97 +50,62 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
         raise
 
 
-def _compose(keys: Mapping[str, Any]) -> dict[str, Any]:
-    """What Hydra makes of conf/ and overrides."""
-    config = copy.deepcopy(defaults())
-    links = _read(CONF / "links" / "slow.yaml") if keys.get("links") == "slow" else {}
-    graph = {"graph": links.pop("defaults")[0]["override /graph"]} if links else {}
-    for group, value in (_USUAL | graph | dict(keys)).items():
-        if group in COMPONENTS:
-            config[group] = _choose(group, value)
-    config |= {k: v for k, v in _problem_file(config["problem"]).items() if k != "problem"}
-    config |= links
+def _config(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Hydra gets only the names of files in conf/, since it would convert or refuse objects."""
+    names = {key: name for key, name in values.items() if key in (*COMPONENTS, "links")}
+    for group, name in names.items():
+        require_one_of(group, name, choices(group))
+    config = compose([_word(*item) for item in names.items()])
+    for key, value in values.items():
+        if key not in names:
+            set_at(config, key.split("."), value)
+    return checked_config(config)
+
+
+def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys that a command line would have."""
+    values: dict[str, Any] = {}
     for key, value in keys.items():
-        *path, last = key.split(".")
-        if key in _COMMANDS_ONLY:
+        if key in ("objective", "experiment"):
             raise OptionError(f"{key} has no effect in dminimax.train, which runs no sweep")
-        if key.partition(".")[0] not in config:
+        if key.partition(".")[0] not in defaults():
             raise no_such_key(key)
-        inner = config
-        for name in path:
-            inner[name] = inner[name] if isinstance(inner.get(name), dict) else {}
-            inner = inner[name]
-        if key not in COMPONENTS:
-            merges = isinstance(value, Mapping) and isinstance(inner.get(last), dict)
-            inner[last] = inner[last] | dict(value) if merges else value
-    return config
+        if key in COMPONENTS:
+            name, options = _name_and_options(key, value)
+            values |= {} if name is None else {key: name}
+            values |= {f"{key}.{option}": each for option, each in options.items()}
+        elif key in ("network", "wandb", "stepsizes") and isinstance(value, Mapping):
+            values |= {f"{key}.{option}": each for option, each in value.items()}
+        else:
+            values[key] = value
+    return values
 
 
-def _choose(group: str, value: Any) -> dict[str, Any]:
+def _name_and_options(group: str, value: Any) -> tuple[str | None, dict[str, Any]]:
     if isinstance(value, str) or value is None:
-        name = value or "none"
-        require_one_of(group, name, sorted(path.stem for path in (CONF / group).glob("*.yaml")))
-        file = _read(CONF / group / f"{name}.yaml")
-        return file["problem"] if group == "problem" else file
+        return value or "none", {}
     if type(value) is dict:
         options = dict(value)
-        if "_target_" in options:
-            return options
-        return _choose(group, options.pop("name", _USUAL.get(group, ""))) | options
-    if isinstance(value, partial) and not value.args:
-        return {"_target_": value.func, **value.keywords}
-    return {
-        "_target_": value if inspect.isclass(value) or inspect.isroutine(value) else Given(value)
-    }
+    elif isinstance(value, partial) and not value.args:
+        options = {"_target_": value.func, **value.keywords}
+    else:
+        is_code = inspect.isclass(value) or inspect.isroutine(value)
+        options = {"_target_": value if is_code else Prebuilt(value)}
+    if "_target_" not in options:
+        return options.pop("name", None), options
+    return _built_in_problem(options["_target_"]) if group == "problem" else None, options
 
 
-def _problem_file(problem: Mapping[str, Any]) -> dict[str, Any]:
-    """It has the problem's stepsizes, and perhaps other defaults. A user's own takes robust's."""
-    target = problem["_target_"]
-    name = recorded(type(target.value) if isinstance(target, Given) else target)
-    files = {path.stem: _read(path) for path in (CONF / "problem").glob("*.yaml")}
-    for file in files.values():
-        package, _, kind = file["problem"]["_target_"].rpartition(".")
-        if name.startswith(f"{package}.") and name.endswith(f".{kind}"):
-            return file
-    return files["robust"]
+def _built_in_problem(target: Any) -> str | None:
+    """Its file has its stepsizes, and perhaps other defaults."""
+    given = recorded(type(target.value) if isinstance(target, Prebuilt) else target)
+    for name, built_in in choices("problem").items():
+        package, _, kind = str(built_in).rpartition(".")
+        if str(given).startswith(f"{package}.") and given.endswith(f".{kind}"):
+            return name
+    return None
 
 
-def _read(path: Path) -> dict[str, Any]:
-    return yaml.safe_load(path.read_text(encoding="utf-8")) or {}
-
-
-def _words(keys: Mapping[str, Any]) -> list[str]:
-    """The plain ones, as a command line would have them."""
-    plain = {
-        key: value for key, value in keys.items() if isinstance(value, str | int | float | Path)
-    }
-    return [f"{key}={value}" for key, value in plain.items()]
-
-
-def _inherit(
-    keys: Mapping[str, Any],
-    config: dict[str, Any],
-    words: list[str],
-    saved: dict[str, Any],
-    _: object,
-) -> tuple[dict[str, Any], list[str]]:
-    """On a resume, a plain value that the caller did not give is the run's own.
-
-    Code is never taken from the folder, so a group that the run chose must be given again.
-    """
-    given = {key.partition(".")[0] for key in keys} | {"out", "resume", "procs"}
-    merged = dict(config)
-    for key in config.keys() & saved.keys():
-        ours, theirs = config[key], saved[key]
-        if not (isinstance(ours, dict) and isinstance(theirs, dict)):
-            is_kept = key in given or key in COMPONENTS or isinstance(theirs, dict)
-            merged[key] = ours if is_kept else theirs
-        elif recorded(ours.get("_target_")) == theirs.get("_target_") and "_target_" in ours:
-            unset = {
-                n: v for n, v in theirs.items() if not isinstance(v, dict) and n != "classifier"
-            }
-            merged[key] = unset | ours
-        elif key not in COMPONENTS:
-            merged[key] = ours | theirs if key not in given else ours
-    return merged, words
+def _word(key: str, value: Any) -> str:
+    """For the run's record of what was given. config.yaml has the values that may be long."""
+    return f"{key}={'...' if isinstance(value, Mapping | list | tuple) else recorded(value)}"

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from dminimax.cluster.joining import launched
+from dminimax.comm.joining import launched
 from dminimax.errors import OptionError
 from dminimax.launch.exits import passing_on_preemption
-from dminimax.launch.running import Request, check_here, rehearse_here, run_here
+from dminimax.launch.running import Submission, check_here, rehearse_here, run_here
 from dminimax.launch.workers import MOST_PROCS, run_workers
 from dminimax.reporting.run_folder import read_run
 from dminimax.settings.options import Count, check
 
 
 @passing_on_preemption()
-def launch(request: Request) -> dict[str, Any] | None:
+def launch(request: Submission) -> dict[str, Any] | None:
     """The final metrics, or None after a dry run."""
     config, (rank, started) = request.config, launched()
     is_lone_site = config["peers"] is not None and started == 1

@@ -3,8 +3,9 @@
 import itertools
 import json
 import logging
+import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +13,13 @@ from typing import Any
 
 import torch
 
-from dminimax.cluster.preemption import Stopped
-from dminimax.cluster.processes import LONGEST_TIMEOUT, SETUP_SECONDS, Processes
+from dminimax.comm.preemption import Stopped
+from dminimax.comm.processes import LONGEST_TIMEOUT, SETUP_SECONDS, Processes
 from dminimax.config.assembly import assemble
+from dminimax.config.inheritance import with_saved_values
 from dminimax.config.keys import check_launch_keys
 from dminimax.config.recipe import Recipe
+from dminimax.gossip.options import MOST_DELAY
 from dminimax.launch import exits
 from dminimax.reporting.run_folder import read_run
 from dminimax.runs.lock import has_begun, refuse_existing_run
@@ -30,21 +33,23 @@ _logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Request:
+class Submission:
     """A job as the command line or `dminimax.train` asks for it.
 
     Args:
         overrides: what the user gave, in the command line's words.
-        inherit: on a resume, takes the config and overrides and then the run's, and merges them.
+        drawn: those of them that a search chose.
+        built_in_only: whether a resume refuses all other code that only the run's folder names.
     """
 
     config: dict[str, Any]
     overrides: list[str]
-    inherit: Callable[..., tuple[dict[str, Any], list[str]]]
     resume_advice: str
+    drawn: Collection[str] = ()
+    built_in_only: bool = False
 
 
-def run_here(request: Request) -> dict[str, Any]:
+def run_here(request: Submission) -> dict[str, Any]:
     with _default_dtype_kept():
         with _setup_processes(request.config) as processes:
             job = assemble(*_resumed(request, processes), processes)
@@ -62,7 +67,7 @@ def run_here(request: Request) -> dict[str, Any]:
     return summary
 
 
-def check_here(request: Request) -> None:
+def check_here(request: Submission) -> None:
     """Refuse what is wrong whatever the data, before workers are started."""
     with _setup_processes(request.config) as processes:
         Recipe(*_resumed(request, processes))
@@ -70,7 +75,7 @@ def check_here(request: Request) -> None:
         refuse_existing_run(Path(request.config["out"]))
 
 
-def rehearse_here(request: Request) -> None:
+def rehearse_here(request: Submission) -> None:
     with _default_dtype_kept(), _setup_processes(request.config) as processes:
         job = assemble(*_resumed(request, processes), processes, sample=True)
         with processes.sharing_errors():
@@ -108,7 +113,7 @@ def _setup_processes(config: dict[str, Any]) -> Processes:
     return Processes(timeout if is_longer else SETUP_SECONDS)
 
 
-def _resumed(request: Request, processes: Processes) -> tuple[dict[str, Any], list[str]]:
+def _resumed(request: Submission, processes: Processes) -> tuple[dict[str, Any], list[str]]:
     """With separate disks, only one host has the run's config."""
     config, overrides = request.config, request.overrides
     out, saved = Path(config["out"]), None
@@ -118,7 +123,10 @@ def _resumed(request: Request, processes: Processes) -> tuple[dict[str, Any], li
             saved = json.dumps([run.config, run.overrides()], default=str)
     if found := [each for each in processes.gather(saved) if each]:
         with processes.sharing_errors():
-            config, overrides = request.inherit(config, overrides, *json.loads(found[0]))
+            theirs, earlier = json.loads(found[0])
+            config, overrides = with_saved_values(
+                config, overrides, theirs, earlier, request.drawn, request.built_in_only
+            )
             check_launch_keys(config)
     return config, overrides
 
@@ -133,9 +141,17 @@ def waiting_report(share: float, config: dict[str, Any]) -> str:
     report = f"Waiting for other processes took {share:.0%} of the steps' time."
     if share < _LONG_WAIT:
         return report
-    remedy = "try links=slow"
-    if config["network"]["delay"]:
-        remedy = f"raise network.local_steps from {config['network']['local_steps']}"
+    network, remedy = config["network"], "try links=slow"
+    if network["rank"]:
+        # So many steps' computing would cover the time that a sum is on its way.
+        steps = (network["delay"] or share) / max(1 - share, 0.01)
+        delay = min(math.ceil(round(steps, 6)), MOST_DELAY)
+        remedy = (
+            f"raise accumulate or batch_size, or try network.delay={delay}, which would hide the "
+            "wait at some cost in accuracy"
+        )
+    elif network["delay"]:
+        remedy = f"raise network.local_steps from {network['local_steps']}"
     elif config["graph"]["_target_"] == "dminimax.graphs.centralized":
         remedy += " with graph=one_peer"
     return f"{report} If the links are the cause, and not a slow node or shared cores, {remedy}."

@@ -15,8 +15,8 @@ from typing import Any
 import cloudpickle
 import torch
 
-from dminimax.cluster.joining import STORE_FILE_VARIABLE
-from dminimax.cluster.preemption import stop_signals
+from dminimax.comm.joining import STORE_FILE_VARIABLE
+from dminimax.comm.preemption import stop_signals
 from dminimax.errors import DminimaxError
 from dminimax.launch import exits
 from dminimax.launch.environment import prepare_process
@@ -75,9 +75,10 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
 def _start_method() -> str:
     """A fork spares each worker the seconds of importing torch.
 
-    It is unsafe once OpenMP or CUDA has run here, as in a sweep over `procs`; both start threads.
+    It is unsafe once OpenMP has started its threads here, as in a sweep over `procs`. A GPU is lost
+    to a fork as soon as anybody has asked whether there is one.
     """
-    is_fresh = _other_threads() <= _THREADS_OF_IMPORTS and not torch.cuda.is_initialized()
+    is_fresh = _other_threads() <= _THREADS_OF_IMPORTS and not torch.cuda.device_count()
     return "fork" if sys.platform == "linux" and is_fresh else "spawn"
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from dminimax.methods.d_adast import ALPHA, BETA, UNCOUPLED, Coordinatewise, Exponent, Psi, ordered
-from dminimax.methods.method import Method, Shared, preset, with_fixed
+from dminimax.methods.method import Method, Shared, preset, variant, with_fixed
 from dminimax.methods.rule import Player, Report, State, power
 from dminimax.settings.options import NonNegative, Positive
 
@@ -30,6 +30,14 @@ def _pair(value: object) -> object:
 Betas = Annotated[Sequence[Annotated[NonNegative, Field(lt=1)]], BeforeValidator(_pair)]
 
 
+def moments(player: Player, betas: Sequence[float]) -> dict[str, Tensor]:
+    (first, second), g = betas, player.gradient
+    return {
+        "momentum": player.momentum.lerp(g, 1 - first),
+        "accumulator": (second * player.accumulator).addcmul_(g, g, value=1 - second),
+    }
+
+
 class Adam(Coordinatewise):
     """The bias corrections are taken out of the fraction, which turns eps into `damping`."""
 
@@ -43,15 +51,14 @@ class Adam(Coordinatewise):
     def state(self) -> dict[str, State]:
         return super().state() | {"momentum": State(), "damping": State(per="node")}
 
+    def with_momentum_up_to(self, most: float) -> Method:
+        return self.model_copy(update={"betas": (min(self.betas[0], most), self.betas[1])})
+
     def update_node(self, player: Player) -> dict[str, Tensor]:
         return {"damping": torch.full_like(player.damping, self.eps * self._corrections(player)[1])}
 
     def update_coordinates(self, player: Player) -> dict[str, Tensor]:
-        (first, second), g = self.betas, player.gradient
-        return {
-            "momentum": player.momentum.lerp(g, 1 - first),
-            "accumulator": (second * player.accumulator).addcmul_(g, g, value=1 - second),
-        }
+        return moments(player, self.betas)
 
     def node_stepsize(self, player: Player) -> Tensor | float:
         first, second = self._corrections(player)
@@ -94,24 +101,9 @@ def dadast_adam(
     return Adam(lr_x=lr_x, lr_y=lr_y, gossip=True, track_every=track_every, **options)
 
 
-@preset
-def dadast_adam_gt(
-    lr_x: float = 1e-3,
-    lr_y: float = 1e-3,
-    *,
-    alpha: float = ALPHA,
-    beta: float = BETA,
-    betas: Sequence[float] = BETAS,
-    eps: float = EPS,
-    track_every: int = 1,
-    psi: Psi = "sum",
-    **shared: Unpack[Shared],
-) -> Method:
-    """`dadast_adam` with gradient tracking."""
-    options = with_fixed("dadast_adam_gt", shared, gradient_tracking=True) | {"psi": psi}
-    return dadast_adam(
-        lr_x, lr_y, alpha=alpha, beta=beta, betas=betas, eps=eps, track_every=track_every, **options
-    )
+dadast_adam_gt = variant(
+    dadast_adam, "dadast_adam_gt", "`dadast_adam` with gradient tracking.", gradient_tracking=True
+)
 
 
 @preset
@@ -157,6 +149,4 @@ def dneada_adam(
 ) -> Method:
     """`dadam` with ⌈kappa·k⌉ moves of y before x's k-th, up to `critic_steps` (10 here)."""
     options = with_fixed("dneada_adam", {"critic_steps": 10, **shared}, schedule="alternating")
-    method = dadam(lr_x, lr_y, betas=betas, eps=eps, **options)
-    method._kappa = float(kappa)
-    return method
+    return Adam(lr_x=lr_x, lr_y=lr_y, betas=betas, eps=eps, kappa=kappa, **UNCOUPLED, **options)

@@ -17,7 +17,8 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from dminimax.errors import OptionError
-from dminimax.methods.method import Method, Shared, preset, with_fixed
+from dminimax.methods.method import Method, Shared, preset, variant, with_fixed
+from dminimax.methods.order import Nestable
 from dminimax.methods.rule import Player, Report, Rule, State, power
 from dminimax.settings.options import Count, Flag, NonNegative, Positive
 
@@ -27,7 +28,7 @@ Psi = Literal["sum", "norm"]
 UNCOUPLED: dict[str, Any] = {"alpha": 0.5, "beta": 0.5, "couple": False}
 
 
-class TwoTimeScales(Rule):
+class TwoTimeScales(Nestable, Rule):
     """Stepsizes that fall as the power α of an accumulator for x, and β for y."""
 
     alpha: Exponent
@@ -159,24 +160,12 @@ def dadast(
     return DAdaST(lr_x=lr_x, lr_y=lr_y, gossip=True, **options)
 
 
-@preset
-def dadast_gt(
-    lr_x: float = 1.0,
-    lr_y: float = 1.0,
-    *,
-    alpha: float = ALPHA,
-    beta: float = BETA,
-    init: float = INIT,
-    one_round: bool = False,
-    coordinatewise: bool = False,
-    track_every: int = 1,
-    psi: Psi = "sum",
-    **shared: Unpack[Shared],
-) -> Method:
-    """`dadast` with gradient tracking: the tracker replaces g, in the accumulators too."""
-    options = with_fixed("dadast_gt", shared, gradient_tracking=True)
-    options |= {"one_round": one_round, "coordinatewise": coordinatewise, "init": init, "psi": psi}
-    return dadast(lr_x, lr_y, alpha=alpha, beta=beta, track_every=track_every, **options)
+dadast_gt = variant(
+    dadast,
+    "dadast_gt",
+    "`dadast` with gradient tracking: the tracker replaces g, in the accumulators too.",
+    gradient_tracking=True,
+)
 
 
 @preset
@@ -223,14 +212,13 @@ def dneada(
     *,
     kappa: Positive = 0.1,
     init: float = INIT,
-    coordinatewise: bool = False,
+    coordinatewise: Flag = False,
     **shared: Unpack[Shared],
 ) -> Method:
     """`dadagrad` with ⌈kappa·k⌉ moves of y before x's k-th, up to `critic_steps` (10 here)."""
     options = with_fixed("dneada", {"critic_steps": 10, **shared}, schedule="alternating")
-    method = dadagrad(lr_x, lr_y, init=init, coordinatewise=coordinatewise, **options)
-    method._kappa = float(kappa)
-    return method
+    rule = Coordinatewise if coordinatewise else DAdaST
+    return rule(lr_x=lr_x, lr_y=lr_y, init=init, kappa=kappa, **UNCOUPLED, **options)
 
 
 def ordered(alpha: float, beta: float) -> dict[str, Any]:

@@ -1,6 +1,19 @@
 """Gradient estimators, coordinate by coordinate. The estimate replaces g in any rule."""
 
+from dataclasses import dataclass
+
 from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """How a method's estimate departs from the gradient, beyond the options that all share."""
+
+    tracking_rate: float = 1.0
+    """Below 1, only a running mean of the gradients is tracked."""
+
+    b: float | None = None
+    """Reduce the variance, with this weight on the fresh gradient. It takes a second point."""
 
 
 def track(tracker: Tensor, previous: Tensor, gradient: Tensor, rate: float) -> None:

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, ParamSpec, TypedDict
 
 from pydantic import model_validator
 from typing_extensions import Self
 
-from dminimax.errors import DminimaxError, OptionError, suggest
+from dminimax.errors import OptionError, suggest
+from dminimax.methods.estimators import Estimator
 from dminimax.settings.options import Count, Flag, NonNegative, Options, Positive, checked
 
 _P = ParamSpec("_P")
@@ -52,9 +53,7 @@ class Method(Options):
     family: ClassVar[str | None] = None  # a key of the trainer's `stepsizes` tables
     _preset: str | None = None
     _given: frozenset[str] | None = None
-    _kappa: float | None = None  # of `dneada`
-    _b: float | None = None  # of `dm_hsgd`
-    _tracking_rate: float = 1.0  # below 1, only a running mean of the gradients is tracked
+    _estimator: Estimator = Estimator()
 
     @model_validator(mode="after")
     def _check_critic_steps(self) -> Self:
@@ -73,12 +72,34 @@ class Method(Options):
         return self.schedule or ("alternating" if self.critic_steps > 1 else "simultaneous")
 
     @property
+    def estimator(self) -> Estimator:
+        return self._estimator
+
+    @property
     def needs_closure(self) -> bool:
         evaluates_once = self.order in ("simultaneous", "optimistic")
-        return not evaluates_once or self.separate_samples or self._b is not None
+        return not evaluates_once or self.separate_samples or self.estimator.b is not None
+
+    @property
+    def needs_mean_gradient(self) -> bool:
+        """Whether it would settle at a wrong point on each node's own."""
+        return False
+
+    @property
+    def has_one_stepsize(self) -> bool:
+        """For all of a player's coordinates, as far as is known."""
+        return False
+
+    def y_moves(self, step: int) -> int:
+        """Before x's. It depends on the step alone, or nodes would disagree on the exchanges."""
+        return self.critic_steps
 
     def of(self, player: str) -> "Method":
         """The method that moves this player."""
+        return self
+
+    def with_momentum_up_to(self, most: float) -> "Method":
+        """For gradients that come through error feedback, which is itself a momentum."""
         return self
 
     def group_defaults(self, player: str) -> dict[str, float]:
@@ -89,21 +110,19 @@ class Method(Options):
     def describe(self) -> dict[str, Any]:
         """What ranks must agree on, and what a saved state must match."""
         options = self.model_dump(mode="json", exclude={"lr_x", "lr_y", "weight_decay"})
-        fixed = {"schedule": self.order, "kappa": self._kappa, "b": self._b}
+        fixed = {"schedule": self.order, "kappa": None, "b": self.estimator.b}
         return {"method": self.name, "rule": self.family} | options | fixed
 
-    def traffic(self) -> tuple[float, tuple[int, ...]]:
-        """What it gossips of x's size: the signed tensors a step, and each moment's period."""
-        return 1 + self.gradient_tracking, ()
+    def canonical(self, described: Mapping[str, Any]) -> dict[str, Any]:
+        """In one form, however the options were given."""
+        return dict(described)
 
-    def check_network(self, *, overlap: bool) -> None:
-        looks_ahead = self.order in ("extragradient", "optimistic")
-        if overlap and (looks_ahead or self._b is not None):
-            part = f"the {self.order} schedule" if looks_ahead else self.name
-            raise DminimaxError(
-                f"overlap cannot go with {part}, which moves the parameters to a second point "
-                "while the last step would still be on the wire"
-            )
+    @property
+    def second_point(self) -> str | None:
+        """What makes it take gradients at a point where it will not stay, if anything does."""
+        if self.order in ("extragradient", "optimistic"):
+            return f"the {self.order} schedule"
+        return None if self.estimator.b is None else self.name
 
 
 def preset(function: Callable[_P, Method]) -> Callable[_P, Method]:
@@ -123,9 +142,20 @@ def preset(function: Callable[_P, Method]) -> Callable[_P, Method]:
     return make
 
 
-def with_fixed(name: str, shared: Shared, **fixed: Any) -> Any:
+def variant(base: Callable[_P, Method], name: str, doc: str, **fixed: Any) -> Callable[_P, Method]:
+    """A preset with the signature of `base`, some of whose shared options are fixed."""
+
+    @functools.wraps(base)
+    def make(*arguments: Any, **keywords: Any) -> Method:
+        return base(*arguments, **with_fixed(name, keywords, **fixed))
+
+    make.__name__, make.__qualname__, make.__doc__ = name, name, doc
+    return preset(make)
+
+
+def with_fixed(name: str, shared: Mapping[str, Any], **fixed: Any) -> Any:
     """The user's options, with those that make this method what it is."""
     for key, value in fixed.items():
         if shared.get(key, value) != value:
             raise OptionError(f"{key} cannot be {shared.get(key)!r} in {name}")
-    return shared | fixed
+    return {**shared, **fixed}

@@ -6,6 +6,22 @@ from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 from dminimax.methods.method import Method
+from dminimax.settings.options import Positive
+
+
+class Nestable(Method):
+    """With `kappa`, y moves ⌈κ·k⌉ times before x's k-th move, up to `critic_steps`."""
+
+    kappa: Positive | None = None
+
+    def y_moves(self, step: int) -> int:
+        if self.kappa is None:
+            return self.critic_steps
+        due = self.kappa * step * (1 - 1e-12)  # 0.1 × 30 is just above 3
+        return min(self.critic_steps, math.ceil(due))
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"kappa": self.kappa}
 
 
 class Game(Protocol):
@@ -36,13 +52,8 @@ def simultaneous(game: Game) -> None:
 
 
 def alternating(game: Game) -> None:
-    """y moves `critic_steps` times, then x once. Under `dneada`, ⌈κ·k⌉ times until then.
-
-    The count depends on the step k alone, or nodes would disagree on the number of exchanges.
-    """
-    moves = game.method.critic_steps if "y" in game.players else 0
-    if (kappa := game.method._kappa) is not None:
-        moves = min(moves, math.ceil(kappa * game.steps * (1 - 1e-12)))  # 0.1 × 30 is just above 3
+    """y moves as often as the method says, then x once."""
+    moves = game.method.y_moves(game.steps) if "y" in game.players else 0
     for player in "y" * moves + "x":
         game.move(game.observe(player))
 

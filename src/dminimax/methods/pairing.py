@@ -4,11 +4,12 @@ from typing import Any
 
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.methods.method import Method
+from dminimax.methods.order import Nestable
 
-_ORDER = {"order": "simultaneous", "critic_steps": 1, "separate_samples": False, "_kappa": None}
+_ORDER = {"order": "simultaneous", "critic_steps": 1, "separate_samples": False, "kappa": None}
 
 
-class PerPlayer(Method):
+class PerPlayer(Nestable):
     x: Method
     y: Method
 
@@ -19,9 +20,6 @@ class PerPlayer(Method):
         own = self.of(player)
         decays = player == "x" or "weight_decay" in _given(own)
         return own.group_defaults(player) | ({"weight_decay": own.weight_decay} if decays else {})
-
-    def traffic(self) -> tuple[float, tuple[int, ...]]:
-        return self.x.traffic()
 
     def describe(self) -> dict[str, Any]:
         return {"method": self.name} | {
@@ -45,18 +43,19 @@ def per_player(*, x: Method, y: Method) -> Method:
             raise OptionError(f"{player} must be like dminimax.methods.dadast(), not {method!r}")
         if _given(method) & {"lr_x", "lr_y"} == {f"lr_{other}"}:
             raise OptionError(f"{player} has lr_{other}, which has no effect; give lr_{player}")
-    if x._b != y._b:
+    if x.estimator.b != y.estimator.b:
         raise DminimaxError("dm_hsgd takes both players to their last point, so both must use it")
     order: dict[str, Any] = {}
     for key, usual in _ORDER.items():
-        chosen = {getattr(method, key) for method in (x, y)} - {usual}
+        # A user's rule may have a kappa that means something else.
+        asking = [method for method in (x, y) if key != "kappa" or isinstance(method, Nestable)]
+        chosen = {getattr(method, key) for method in asking} - {usual}
         if len(chosen) > 1:
-            name = key.strip("_").replace("order", "schedule")
+            name = key.replace("order", "schedule")
             raise DminimaxError(f"the players share one {name}, but x and y ask for different ones")
         order[key] = chosen.pop() if chosen else usual
-    kappa, schedule = order.pop("_kappa"), order.pop("order")
-    method = PerPlayer(x=x, y=y, lr_x=x.lr_x, lr_y=y.lr_y, schedule=schedule, **order)
-    method._preset, method._kappa, method._b = "per_player", kappa, x._b
+    method = PerPlayer(x=x, y=y, lr_x=x.lr_x, lr_y=y.lr_y, schedule=order.pop("order"), **order)
+    method._preset, method._estimator = "per_player", x.estimator
     return method
 
 

@@ -114,17 +114,33 @@ class Rule(Method):
         stepsize = stepsize * self.coordinate_stepsize(typical)
         return Report(stepsize, stepsize, -1.0)
 
-    def traffic(self) -> tuple[float, tuple[int, ...]]:
-        vectors = [state for state in self.state().values() if state.per == "coordinate"]
-        signed = sum(1 / state.every for state in vectors if state.gossip == "signed")
-        moments = tuple(state.every for state in vectors if state.gossip == "non-negative")
-        return super().traffic()[0] + signed, moments
+    @property
+    def has_one_stepsize(self) -> bool:
+        return not self.defines("coordinate_stepsize")
 
     def defines(self, *functions: str) -> bool:
         return any(getattr(type(self), name) is not getattr(Rule, name) for name in functions)
 
 
 def power(values: Tensor, exponent: float) -> Tensor:
-    """Finite at zero, and through exp2 and log2, which a CPU does several times faster than pow."""
-    floored = values.clamp(min=torch.finfo(values.dtype).tiny)
-    return floored.sqrt_() if exponent == 0.5 else floored.log2_().mul_(exponent).exp2_()
+    """Finite at zero. A CPU is several times slower at `pow` than at any of these forms."""
+    floored = values.clamp(torch.finfo(values.dtype).tiny, torch.finfo(values.dtype).max)
+    if exponent == 0.5:
+        return floored.sqrt_()
+    is_fused = torch.compiler.is_compiling() and values.is_cpu and values.dtype == torch.float32
+    if not is_fused or abs(exponent) not in (0.4, 0.6):
+        return floored.log2_().mul_(exponent).exp2_()
+    root = _inverse_fifth_root(floored)
+    factor = root * root if exponent in (0.6, -0.4) else root * root * root
+    return floored * factor if exponent > 0 else factor
+
+
+def _inverse_fifth_root(values: Tensor) -> Tensor:
+    """A float's bits are nearly its logarithm, which gives a guess within 4%. Each turn then takes
+    three terms of the series of (1 − miss)^(−1/5)."""
+    root = (1_277_977_000.0 - 0.2 * values.view(torch.int32)).int().view(torch.float32)
+    for _ in range(2):
+        square = root * root
+        miss = 1 - values * square * square * root
+        root = root + root * miss * (0.2 + miss * (0.12 + 0.088 * miss))
+    return root

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 from torch import Tensor
 from typing_extensions import Self, Unpack
 
@@ -15,8 +15,19 @@ from dminimax.methods.method import Method, Shared, preset
 from dminimax.methods.pairing import per_player
 from dminimax.settings.options import Count, Flag, NonNegative
 
-SECOND_MOMENTS = ("exp_avg_sq", "max_exp_avg_sq", "square_avg", "sum")
-_WITH_MOMENTS = ("Adam", "AdamW", "NAdam", "RAdam", "Adagrad", "RMSprop")
+# The steps of these are linear in the gradients, given the second moments that are named here. So
+# gossip of those makes them right. No other class can be assumed to be so, not even a subclass.
+_SECOND_MOMENTS: dict[type, tuple[str, ...]] = {
+    torch.optim.SGD: (),
+    torch.optim.ASGD: (),
+    torch.optim.Adagrad: ("sum",),
+    torch.optim.RMSprop: ("square_avg",),
+    torch.optim.Adam: ("exp_avg_sq",),
+    torch.optim.AdamW: ("exp_avg_sq",),
+    torch.optim.NAdam: ("exp_avg_sq",),
+    torch.optim.RAdam: ("exp_avg_sq",),
+}
+_ADAMS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.Adamax, torch.optim.RAdam)
 
 
 class TorchOptimizer(Method):
@@ -32,13 +43,40 @@ class TorchOptimizer(Method):
     gossip_moments: Flag = True
     track_every: Count = 1
 
+    _most_momentum: float = 1.0
+    _is_centered: bool = False
+    _defaults: dict[str, Any] = PrivateAttr({})  # of the class, where its options are ours
+
     @model_validator(mode="after")
     def _check_effect(self) -> Self:
         if self.track_every > 1 and not self.gossip_moments:
             raise OptionError("track_every has no effect with gossip_moments off")
         if self.order == "optimistic":
             raise OptionError("schedule cannot be optimistic: a torch optimizer would adapt twice")
+        name, step = self.optimizer.__name__, inspect.signature(self.optimizer.step)
+        if "closure" in step.parameters and step.parameters["closure"].default is step.empty:
+            raise DminimaxError(
+                f"{name} cannot take a plain step() on one gradient, as Minimax needs: it "
+                "evaluates the loss by itself. Neither gradient_tracking nor graph=centralized "
+                "changes that"
+            )
         return self
+
+    @property
+    def needs_mean_gradient(self) -> bool:
+        is_centered = self._is_centered or self.options.get("centered")  # on the node's own mean
+        return bool(is_centered) or self.optimizer not in _SECOND_MOMENTS
+
+    @property
+    def has_one_stepsize(self) -> bool:
+        return self.optimizer is torch.optim.SGD
+
+    def second_moments(self, optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
+        """The keys of its state that the nodes are to agree on."""
+        if self.needs_mean_gradient:
+            return ()
+        has_peak = any(group.get("amsgrad") for group in optimizer.param_groups)
+        return _SECOND_MOMENTS[self.optimizer] + ("max_exp_avg_sq",) * has_peak
 
     @property
     def family(self) -> str | None:  # type: ignore[override]
@@ -47,11 +85,33 @@ class TorchOptimizer(Method):
         return "constant" if self.optimizer is torch.optim.SGD else None
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"optimizer": self.optimizer.__name__, **self.options}
+        own = {"optimizer": self.optimizer.__name__, **self.options}
+        return self.canonical(super().describe() | own)
 
-    def traffic(self) -> tuple[float, tuple[int, ...]]:
-        has_moments = any(kind.__name__ in _WITH_MOMENTS for kind in self.optimizer.__mro__)
-        return super().traffic()[0], (self.track_every,) * (has_moments and self.gossip_moments)
+    def canonical(self, described: Mapping[str, Any]) -> dict[str, Any]:
+        """A resumed run spells out every default, and has lists for tuples."""
+        return {
+            key: _listed(value) if key in self._defaults else value
+            for key, value in described.items()
+            if key not in self._defaults or _listed(value) != _listed(self._defaults[key])
+        }
+
+    def with_momentum_up_to(self, most: float) -> Method:
+        method = self.model_copy()
+        method._most_momentum = most if issubclass(self.optimizer, _ADAMS) else 1.0
+        return method
+
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        """The groups keep their own betas, which may be the user's or a scheduler's."""
+        most = self._most_momentum
+        own = [(group, group["betas"]) for group in optimizer.param_groups if most < 1]
+        try:
+            for group, (first, second) in own:
+                group["betas"] = min(first, 0.0 * first + most), second  # a tensor stays one
+            optimizer.step()
+        finally:
+            for group, betas in own:
+                group["betas"] = betas
 
     def build(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
         """Each group has its own `lr` and `weight_decay`."""
@@ -62,9 +122,12 @@ class TorchOptimizer(Method):
         ):
             raise OptionError(f"weight_decay is not an option of {name}")
         try:
-            return self.optimizer(groups, **options)  # type: ignore[call-arg]
+            optimizer = self.optimizer(groups, **options)  # type: ignore[call-arg]
         except (TypeError, ValueError, RuntimeError) as error:
             raise DminimaxError(f"{name} refuses its options: {error}") from error
+        if hasattr(optimizer, "train"):  # a schedule-free one has modes
+            optimizer.train()
+        return optimizer
 
 
 def around(x: object, y: object, **options: Any) -> Method:
@@ -72,7 +135,8 @@ def around(x: object, y: object, **options: Any) -> Method:
     known = ["gossip_moments", "track_every", *(Shared.__annotations__.keys() - {"weight_decay"})]
     for key in options.keys() - known:
         raise OptionError(f"{key} is not an option of from_optimizers; {suggest(key, known)}")
-    methods, given = {}, {"x": x} if y is None else {"x": x, "y": y}
+    methods: dict[str, TorchOptimizer] = {}
+    given = {"x": x} if y is None else {"x": x, "y": y}
     for name, optimizer in given.items():
         if not isinstance(optimizer, torch.optim.Optimizer):
             raise DminimaxError(
@@ -85,6 +149,7 @@ def around(x: object, y: object, **options: Any) -> Method:
             )
         methods[name] = TorchOptimizer(optimizer=type(optimizer), **options)
         methods[name]._preset = type(optimizer).__name__
+        methods[name]._is_centered = any(group.get("centered") for group in optimizer.param_groups)
     return methods["x"] if y is None else per_player(**methods)
 
 
@@ -108,10 +173,15 @@ def as_preset(optimizer: type[torch.optim.Optimizer]) -> Callable[..., Method]:
         shared = {"lr_x": rate, "lr_y": rate} | shared
         method = TorchOptimizer(optimizer=optimizer, options=options, **shared)
         method._preset = optimizer.__name__
+        method._defaults = {name: own[name].default for name in own.keys() - ours.keys()}
         return method
 
     make.__signature__ = inspect.Signature([*(ours | own).values()])  # type: ignore[attr-defined]
     return make
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
 
 
 def stepsize_of(
@@ -125,10 +195,12 @@ def stepsize_of(
     kind, optim = type(optimizer), torch.optim
     if kind is optim.SGD:
         return 1.0
+    if not moments:
+        return None
     if kind in (optim.Adam, optim.AdamW):
         squares = moments["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"][:, columns]
         squares = squares / (1 - float(group["betas"][1]) ** max(steps, 1))
-    elif kind is optim.Adagrad or (kind is optim.RMSprop and not group["centered"]):
+    elif kind in (optim.Adagrad, optim.RMSprop):
         squares = moments["sum" if kind is optim.Adagrad else "square_avg"][:, columns]
     else:
         return None

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from typing_extensions import Unpack
 
+from dminimax.methods.adam import moments
 from dminimax.methods.d_adast import ALPHA, BETA
+from dminimax.methods.estimators import Estimator
 from dminimax.methods.method import Method, Shared, preset, with_fixed
 from dminimax.methods.rule import Player, Report, Rule, State, power
 
@@ -86,7 +88,7 @@ class AutoAdam(TuningFree):
     betas: ClassVar[tuple[float, float]] = (0.5, 0.99)
     eps: ClassVar[float] = 1e-6  # as a share of the mean second moment
     most_count: ClassVar[float] = 16.0
-    _tracking_rate: float = 0.03
+    _estimator: Estimator = Estimator(tracking_rate=0.03)
 
     def state(self) -> dict[str, State]:
         return super().state() | {
@@ -118,11 +120,7 @@ class AutoAdam(TuningFree):
         }
 
     def update_coordinates(self, player: Player) -> dict[str, Tensor]:
-        (first, second), g = self.betas, player.gradient
-        return {
-            "momentum": player.momentum.lerp(g, 1 - first),
-            "accumulator": (second * player.accumulator).addcmul_(g, g, value=1 - second),
-        }
+        return moments(player, self.betas)
 
     def coordinate_stepsize(self, player: Player) -> Tensor:
         damped = player.accumulator + self.eps * player.level

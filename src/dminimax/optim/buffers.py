@@ -23,7 +23,7 @@ class Buffers:
             shapes = [[buffer.shape for buffer in module.buffers()] for module in copies]
             if any(own != shapes[0] for own in shapes):
                 raise DminimaxError(f"the hosted nodes differ in {player}'s buffers")
-        self._norms = [
+        self.norms = [
             layer
             for module in self.modules
             for layer in module.modules()
@@ -48,12 +48,12 @@ class Buffers:
 
     def keep_statistics_finite(self) -> None:
         """Undo what a non-finite batch did to batch norm's running statistics."""
-        if not self._norms:
+        if not self.norms:
             return
         # Through .data, as batch norm itself does, so that no pending backward pass objects.
         statistics = [
             getattr(layer, name).data
-            for layer in self._norms
+            for layer in self.norms
             for name in ("running_mean", "running_var")
         ]
         current = torch.cat(statistics, dim=-1)

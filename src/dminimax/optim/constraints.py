@@ -35,11 +35,10 @@ class Constraints:
     ) -> None:
         self.gradient: Gradient  # of the move under way, on which a stepsize may depend
         self._player, self._groups, self._runner = player, groups, runner
-        self._given = [group.get("project") for group in groups]
         name = player.name
         constraints = [
             _Constraint(f"project in {name}'s group {number}", each, player.group_columns(number))
-            for number, each in enumerate(self._given)
+            for number, each in enumerate(group.get("project") for group in groups)
             if each is not None
         ]
         if whole is not None and constraints:
@@ -56,9 +55,6 @@ class Constraints:
     def __bool__(self) -> bool:
         return bool(self._constraints)
 
-    def is_outdated(self) -> bool:
-        return self._given != [group.get("project") for group in self._groups]
-
     def project(self) -> None:
         for key, projection, columns in self._constraints:
             needs_metric = isinstance(projection, ConvexSet) and projection.needs_metric
@@ -69,7 +65,7 @@ class Constraints:
         """None where they are all the same."""
         spans = [s for s in self._player.spans if columns.start <= s.columns.start < columns.stop]
         rates = [float(self._groups[span.group]["lr"]) for span in spans]
-        if len(set(rates)) == 1 and not self._runner.is_coordinatewise:
+        if len(set(rates)) == 1 and self._runner.has_one_stepsize:
             return None
         stepsizes = torch.ones_like(self._player.rows[:, columns], dtype=torch.float64)
         stepsizes *= self._runner.stepsizes(columns, self.gradient)
@@ -82,7 +78,7 @@ class Constraints:
         key, projection, _ = constraint
         runner = self._runner
         if not isinstance(projection, ConvexSet):
-            if (runner.is_coordinatewise or not runner.knows_metric) and self._player.size > 1:
+            if not (runner.has_one_stepsize and runner.knows_metric) and self._player.size > 1:
                 warnings.warn(
                     f"{key} is a function, and {method} has a stepsize for each coordinate. That "
                     "is right only if the function treats each coordinate alone, as a clamp does; "

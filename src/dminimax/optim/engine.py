@@ -1,82 +1,250 @@
-"""The executor of an optimizer, made anew whenever the trained parameters change."""
+"""Two players, a method and a network, from the first agreement to each step and each sync."""
 
-from collections.abc import Mapping
+import contextlib
+import json
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from dminimax.optim import players
-from dminimax.optim import state_dict as saving
-from dminimax.optim.players import Group
+from dminimax.comm.group import Interrupted
+from dminimax.comm.registry import Part, Registry
+from dminimax.errors import DminimaxError, first_difference
+from dminimax.gossip.gossip import Gossip
+from dminimax.methods import Method
+from dminimax.methods.torch_optimizers import TorchOptimizer
+from dminimax.network import Network
+from dminimax.optim.buffers import Buffers
+from dminimax.optim.executor import Executor
+from dminimax.optim.mean_gradient import gossips_unsafely, sums_gradients
+from dminimax.optim.migrations import FORMAT, RETIRED, in_current_format
+from dminimax.optim.plain import comparable, group_options, plain
+from dminimax.optim.players import Players, refuse_idle_keys
 from dminimax.optim.randomness import SharedSeedCheck
-from dminimax.optim.replicas import Replicas
-from dminimax.optim.setup import Setup
+from dminimax.optim.replicas import Replicas, Trained
+from dminimax.optim.state_dict import method_part
+from dminimax.sets import Projection, describe_projection
+
+_SAME_GROUPS = (
+    ". All sites must train the same parameter groups; give one that starts later from the "
+    "start, frozen"
+)
+_RETIRED_GOSSIP = (
+    "this state was saved under a form of gossip that no longer exists. It goes on from "
+    "its step and the mean of its nodes' weights, under the network's present options"
+)
 
 
 class Engine:
-    """Making one is a collective. `groups` is the optimizer's `param_groups`.
+    """Making one checks the arguments. `start` is a collective, and `sync` must follow it.
 
     Attributes:
-        facts: what the processes have agreed on.
+        executor: made anew whenever the trained parameters change.
+        state: all that is saved, to which a trainer adds its own.
         is_averaged: the parameters hold the network's mean for now.
     """
 
-    def __init__(self, setup: Setup, model: Replicas, groups: list[Group]) -> None:
-        self.setup, self._groups, self.is_averaged = setup, groups, False
-        self._agreed, self._has_loaded = model, False
-        self.facts = setup.require_agreement(model)
+    def __init__(
+        self,
+        players: Players,
+        method: Method,
+        network: Network,
+        projections: Mapping[str, Projection | None],
+    ) -> None:
+        self.players, self.method, self.network = players, method, network
+        self.param_groups = [*players.groups["x"], *players.groups["y"]]
+        self._projections = projections
+        network.options.check_method(method.second_point)
+        self._sums_gradients = sums_gradients(method, network.options, network.graph)
+        for name, each in projections.items():
+            if each is not None and not callable(each):
+                raise DminimaxError(f"project_{name} must be a set or a function, not {each!r}")
+        self.is_averaged = self._has_loaded = self._is_retired = False
+        self._agreed, self._key_count = self._lay_out(), 0
+
+    def start(self) -> None:
+        self.group, model = self.network.group, self._agreed
+        self.group.agree("optimizer", self._facts(model))
         model.start_from_node_zero()
+        self.group.agree("frozen parameters", model.frozen_checksums())
         device = model.players["x"].rows.device
-        self.seeds = SharedSeedCheck(setup.network, device)
-        self.gossip = setup.network.gossip(device, setup.options)
-        with setup.network.processes.sharing_errors(), torch.no_grad():
-            self.executor = setup.executor(model, self.gossip)
+        self.gossip = self.network.gossip(device, sums_gradients=self._sums_gradients)
+        with self.group.processes.sharing_errors(), torch.no_grad():
+            self.executor = self.execute(model, self.gossip)
+        self.state = Registry(self.group.hosted)
+        self.state.parts += [
+            Part(self._save_setup, self._note_load, True, self._check_setup, self._mark),
+            *(
+                method_part(lambda: self.executor, self.group.hosted, shared)
+                for shared in (False, True)
+            ),
+        ]
+        given = [p for holders in model.given.values() for p in holders[0]]
+        self.group.register(self.state, lambda: self.executor.steps, sum(p.nbytes for p in given))
+        self._seeds = SharedSeedCheck(device)
+        self._compare_seeds()
+
+    def execute(self, model: Replicas | None, gossip: Gossip, *, compiles: bool = True) -> Executor:
+        players, model = self.players, model or self._agreed
+        for name in "xy":
+            if isinstance(own := self.method.of(name), TorchOptimizer) and not players.borrows:
+                players.extend_optimizers(name, own)
+        gossip.reset()
+        self._digest = str(zlib.crc32(json.dumps([model.trained, model.layout()]).encode()))
+        parts = (players.groups, players.optimizers, self._projections)
+        return Executor(self.method, model, *parts, gossip, compiles=compiles)
+
+    @torch.no_grad()
+    def step(
+        self,
+        closure: Callable[[], Any] | None,
+        is_scaled: bool = False,
+        scale: Tensor | None = None,
+    ) -> Any:
+        """Under a GradScaler it `is_scaled`, by `scale` unless the user has undone that."""
+        self.announce("step()")
+        self.executor.oracle.guard.expect_overflows(is_scaled, scale)
+        for group in self.param_groups if scale is not None else ():
+            for parameter in group["params"]:
+                if parameter.grad is not None:
+                    parameter.grad.div_(scale)
+        loss, buffers = self.executor.step(closure), self.players.buffers
+        if buffers.norms:
+            buffers.keep_statistics_finite()
+        if self.gossip.team is not None:
+            buffers.replace(self.gossip.team.from_first)
+        if self._seeds.has_twin:
+            self._seeds.after_step()
+        return loss
+
+    @torch.no_grad()
+    def sync(self, is_leaving: Callable[[], bool] = lambda: False) -> bool:
+        """Between steps. Returns whether the members have regrouped, when `steps` may jump."""
+        if not self.group.sync(is_leaving):
+            return False
+        if not self.group.members.is_seamless:
+            # The trackers' and the unsent errors' sums hold only over one set of nodes that has
+            # missed nothing. All start them anew, which makes them hold over the members.
+            self.gossip.rewire(self.group.members.graph)
+            for name in self.executor.state.transient:
+                self.executor.state.tensors[name].zero_()
+        self._compare_seeds()
+        return True
 
     @torch.no_grad()
     def announce(self, call: str) -> None:
         """Before talking. What a rank has done alone since it last talked, all must have done."""
-        processes, whose = self.setup.network.processes, f" of optimizer {self.gossip.number}"
-        model = self.executor.model if self.is_averaged else self.layout()
+        processes, whose = self.group.processes, f" of optimizer {self.gossip.number}"
+        model = self.executor.model if self.is_averaged else self._layout()
         if self._has_loaded:
             processes.note("load_state_dict()" + whose)
             processes.require_agreement({"the step of the loaded state": self.executor.steps})
         if model is not self._agreed:
             processes.note("a change of the trained parameters" + whose)
-            self.setup.require_agreement(model)
+            processes.require_agreement(self._facts(model))
             if not self._has_loaded:
                 model.start_from_node_zero(self._agreed)
             self._fit(model)
         self._agreed, self._has_loaded = model, False
-        processes.note(call + whose)
-        if (site := self.setup.network.site) is not None:
-            site.note(call)
+        self.group.note(call + whose, self._digest)
+        if self._is_retired and not self.is_averaged:
+            with contextlib.suppress(Interrupted):  # then the next call does it
+                self.executor.replace_by_mean(self.group.means)
+                self._is_retired = False
 
-    def layout(self) -> Replicas:
+    def load(self, state: Any) -> None:
+        """Of any release."""
+        was_unsafe = gossips_unsafely(self.method, self.network.options, self.network.graph)
+        self.state.load(in_current_format(state, was_unsafe=was_unsafe))
+
+    @contextlib.contextmanager
+    def holding(self, means: dict[str, Tensor], others: Buffers | None = None) -> Iterator[None]:
+        outer, self.is_averaged = self.is_averaged, True
+        try:
+            with self.executor.model.holding(means, others):
+                yield
+        finally:
+            self.is_averaged = outer
+
+    def _layout(self) -> Replicas:
         """Of the parameters that train now, which the executor may not have yet."""
-        self.setup.follow_optimizers(self._groups)
-        if not self.setup.borrows:
-            players.refuse_idle_keys(self._groups)
-        model = self.executor.model
+        if self.players.borrows:
+            self.players.follow_optimizers(self.param_groups)
+        elif (count := sum(map(len, self.param_groups))) != self._key_count:
+            refuse_idle_keys(self.param_groups)
+            self._key_count = count
+        model, groups = self.executor.model, self.players.groups
         model.bind()
-        return self.setup.lay_out(model) if self.executor.is_outdated() else model
+        return self._lay_out(model) if model.is_outdated([*groups["x"], *groups["y"]]) else model
 
-    def capture(self) -> dict[str, Any]:
-        self._fit(model := self.layout())
-        hosted = self.setup.network.hosted
-        return saving.capture(self.executor, self.setup.describe(model), self._groups, hosted)
+    def _lay_out(self, earlier: Replicas | None = None, trained: Trained | None = None) -> Replicas:
+        return Replicas(self.players, self.network, earlier=earlier, trained=trained)
 
-    def load(self, state: Mapping[str, Any], *, partly: bool = False) -> None:
-        """A peer's state is loaded `partly`: without what holds only for it, or for its graph."""
-        model = self.layout()
-        if (trained := saving.other_trained(state, model.trained)) is not None:
-            model = self.setup.lay_out(trained=trained)
-        saving.check_matches(state, self.setup.describe(model))
-        self._fit(model)
-        kept = {*self.executor.state.transient, "bad_gradients"} if partly else ()
-        saving.restore(state, self.executor, self._groups, self.setup.network.hosted, kept)
-        self._has_loaded = True
-
-    def _fit(self, model: Replicas) -> None:
+    def _fit(self, model: Replicas) -> Replicas:
         if model is not self.executor.model:
-            earlier, self.executor = self.executor, self.setup.executor(model, self.gossip)
+            earlier, self.executor = self.executor, self.execute(model, self.gossip)
             self.executor.take_over(earlier)
+        return model
+
+    def _describe(self, model: Replicas) -> dict[str, Any]:
+        """What a saved state, the other ranks and a joiner must all match."""
+        counts = {f"{name}'s groups": len(own) for name, own in self.players.groups.items()}
+        network = self.network.settings()
+        return plain(network | self.method.describe() | model.layout() | counts)
+
+    def _facts(self, model: Replicas) -> dict[str, Any]:
+        """With what a saved state may differ in, as it brings its own or has no need of it."""
+        facts = self._describe(model) | model.message_layout()
+        for name, groups in self.players.groups.items():
+            facts[f"project_{name}"] = describe_projection(self._projections[name])
+            for number, group in enumerate(groups):
+                whose = f"_{name}" if len(groups) == 1 else f" in {name}'s group {number}"
+                options = group_options(group) | {"set": describe_projection(group.get("project"))}
+                facts |= {key + whose: comparable(value) for key, value in options.items()}
+        return facts
+
+    def _save_setup(self) -> dict[str, Any]:
+        model = self._fit(self._layout())
+        setup = {"setup": self._describe(model), "trained": plain(model.trained)}
+        return {"format": FORMAT, RETIRED: self._is_retired} | setup
+
+    def _check_setup(self, state: Mapping[str, Any]) -> None:
+        """It also lays the model out as the state has it, if other parameters trained then."""
+        ours = model = self._layout()
+        theirs, donor = state.get("trained", ours.trained), state.get("donor")
+        if theirs != ours.trained and all(len(theirs[n]) == len(ours.trained[n]) for n in "xy"):
+            # A joiner may have been away while a parameter was unfrozen, but cannot be ahead.
+            is_behind = state["counters"]["steps"] != self.executor.steps and not any(
+                mine and not its
+                for n in "xy"
+                for mine, its in zip(ours.trained[n], theirs[n], strict=True)
+            )
+            if donor is None or is_behind or self.group.members.changes == 0:
+                model = self._lay_out(trained=theirs)
+        setup = state["setup"] | (self.network.options.model_dump() if state.get(RETIRED) else {})
+        if difference := first_difference(self.method.canonical(setup), self._describe(model)):
+            key, saved, current = difference
+            origin = "the saved state" if donor is None else f"node {donor}"
+            rule = "" if donor is None else _SAME_GROUPS
+            raise DminimaxError(f"{origin} differs in {key}: it has {saved}, not {current}{rule}")
+        if donor is not None and model is not ours:
+            for name in "xy":
+                for place in set(model.places(name)) - set(ours.places(name)):
+                    model.given[name][0][place].requires_grad_()
+        self._fit(model)
+
+    def _note_load(self, state: Mapping[str, Any]) -> None:
+        self._has_loaded, self._is_retired = True, bool(state.get(RETIRED))
+        if self._is_retired and self.group.processes.rank == 0:
+            warnings.warn(_RETIRED_GOSSIP, stacklevel=1)
+
+    def _mark(self) -> str:
+        self._fit(self._layout())
+        return f"{self._digest} {self.executor.state.counters['missed']} {self._is_retired}"
+
+    def _compare_seeds(self) -> None:
+        with contextlib.suppress(Interrupted):  # then the next sync does it
+            self._seeds.compare(self.group)

@@ -8,17 +8,18 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from dminimax.errors import DminimaxError
+from dminimax.gossip.channel import Channel
+from dminimax.gossip.gossip import Gossip, Kind
 from dminimax.methods import Method, Rule
 from dminimax.methods.order import ANCHORED, ORDERS
 from dminimax.methods.torch_optimizers import TorchOptimizer
-from dminimax.network.channel import Channel
-from dminimax.network.gossip import Gossip, Kind
 from dminimax.optim.constraints import Constraints
 from dminimax.optim.gradient import Gradients
 from dminimax.optim.oracle import Oracle
 from dminimax.optim.players import Group
 from dminimax.optim.replicas import Replicas
 from dminimax.optim.rule_runner import RuleRunner
+from dminimax.optim.sketched import SketchedMean
 from dminimax.optim.state import MethodState
 from dminimax.optim.torch_runner import TorchRunner
 from dminimax.sets import Projection
@@ -41,54 +42,54 @@ class Executor:
         self.method, self.model, self.groups = method, model, groups
         self.players = "xy" if model.players["y"].size else "x"
         self.state = state = MethodState(model.players, gossip, compiles=compiles)
-        self.oracle = Oracle(method, state, groups)
+        sketched = gossip.relays and SketchedMean(method, self.players, state, groups, projections)
+        self.oracle = Oracle(method, state, groups, sketched)
+        own = {name: method.of(name) for name in "xy"}
+        for name, most in sketched.most_momentum.items() if sketched else ():
+            own[name] = own[name].with_momentum_up_to(most)
         self.looking_ahead = state.same_round
-        rules = {name: rule for name in "xy" if isinstance(rule := method.of(name), Rule)}
+        rules = {name: rule for name, rule in own.items() if isinstance(rule, Rule)}
         scalars, self._scalar_channels = _lay_out_scalars(rules, state)
         self._rules = {n: RuleRunner(n, rules[n], state, groups[n], scalars[n]) for n in rules}
         if len(rules) == len(self.players) == 2 and type(rules["x"]) is type(rules["y"]):
             x, y = self._rules.values()
             x.opponent, y.opponent = y, x
         self.torch_runners = {
-            name: TorchRunner(name, own, state, groups[name], optimizers[name], model.places(name))
+            name: TorchRunner(name, each, state, groups[name], optimizers[name], model.places(name))
             for name in self.players
-            if isinstance(own := method.of(name), TorchOptimizer)
+            if isinstance(each := own[name], TorchOptimizer)
         }
         thinned = [each for each in self.torch_runners.values() if each.is_thinned]
         if thinned and not any(each.moments for each in thinned):
             raise DminimaxError("track_every has no effect: the optimizer has no second moments")
         self.runners: dict[str, RuleRunner | TorchRunner] = {**self._rules, **self.torch_runners}
-        self.constraints, self._channels = {}, {}
+        self._constraints, self._channels = {}, {}
         for name in self.players:
             player, runner, title = model.players[name], self.runners[name], method.of(name).name
             sets = Constraints(player, projections[name], groups[name], runner, title)
-            self.constraints[name] = sets
+            self._constraints[name] = sets
             kind, project = cast(Kind, name), sets.project if sets else None
             self._channels[name] = state.channel(name, player.rows, kind, name, project=project)
         self._anchors = [
-            (model.players[name].rows, state.vector("anchor", name, "point"))
+            (model.players[name], state.vector("anchor", name, "point"))
             for name in "xy" * (method.order in ANCHORED)
         ]
         self._late: list[Channel] = []
+        self._order, self._needs_closure = ORDERS[method.order], method.needs_closure
 
     @property
     def steps(self) -> int:
         return int(self.state.counters["steps"])
 
-    def is_outdated(self) -> bool:
-        """Whether a parameter has been unfrozen, or a group or a set added, since it was made."""
-        has_new_set = any(each.is_outdated() for each in self.constraints.values())
-        return has_new_set or self.model.is_outdated([*self.groups["x"], *self.groups["y"]])
-
     def step(self, closure: Callable[[], Any] | None) -> Any:
-        if closure is None and self.method.needs_closure:
+        if closure is None and self._needs_closure:
             raise DminimaxError(
                 f"{self.method.name}, as set up here, evaluates more than once a step: call "
                 "step(closure), with a closure that zeroes the gradients and calls backward"
             )
         self.state.counters["steps"] += 1
         self.oracle.begin(closure)
-        ORDERS[self.method.order](self)
+        self._order(self)
         return self.oracle.results[0] if self.oracle.results else None
 
     def observe(self, players: str) -> Gradients:
@@ -111,28 +112,29 @@ class Executor:
         # y first: it is usually the smaller, and should not queue behind x on the wire.
         names = sorted(gradients, reverse=True)
         for name in names:
-            self.constraints[name].gradient = gradients[name]
+            self._constraints[name].gradient = gradients[name]
             self._late += self.runners[name].move(gradients[name], self._channels[name]) or []
         while self._late:
             self._late.pop(0).finish()
         for name in names:
             self._channels[name].finish()
-            del self.constraints[name].gradient  # or it would outlive zero_grad()
+            del self._constraints[name].gradient  # or it would outlive zero_grad()
+            self.model.players[name].publish()
             # So that autograd refuses a graph from before the move, as after any optimizer's step.
             torch.autograd.graph.increment_version(self.model.players[name].parameters)
 
     def drop_anchor(self) -> None:
-        for rows, anchor in self._anchors:
-            anchor.copy_(rows)
+        for player, anchor in self._anchors:
+            anchor.copy_(player.rows)
 
     def return_to_anchor(self) -> None:
-        for rows, anchor in self._anchors:
-            rows.copy_(anchor)
+        for player, anchor in self._anchors:
+            player.write(anchor)
 
     def take_over(self, earlier: "Executor") -> None:
         """Go on from another layout. A parameter that is new has the state of a fresh start."""
         self.state.restore_counts(earlier.state.counts())
-        # An empty message changes nothing, so what was in flight is dropped.
+        # What was in flight is dropped, which keeps the nodes' mean.
         for name in self.state.tensors.keys() & earlier.state.tensors.keys() - self.state.messages:
             new, old = self.state.tensors[name], earlier.state.tensors[name]
             if player := self.state.owners.get(name):
@@ -140,6 +142,18 @@ class Executor:
                     new[:, here] = old[:, there]
             else:
                 new.copy_(old)
+
+    def replace_by_mean(self, means: Callable[[list[Tensor]], list[Tensor]]) -> None:
+        """Give every node the mean of the nodes' parameters and states. One sum."""
+        tables = [each for name, each in self.state.tensors.items() if self.state.is_shared(name)]
+        tables += [player.rows for player in self.model.players.values()]
+        inner = [rows for each in self.torch_runners.values() for rows in each.local_tensors()]
+        stacked = [*tables, *map(torch.stack, inner)]
+        for rows, mean in zip([*map(list, tables), *inner], means(stacked), strict=True):
+            for row in rows:
+                row.copy_(mean)
+        for player in self.model.players.values():
+            player.publish()
 
     def _finish(self, channels: Sequence[tuple[Channel, bool]]) -> None:
         for channel, is_late in channels:

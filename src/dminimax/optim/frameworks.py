@@ -3,18 +3,27 @@
 import gc
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from torch.nn.parallel import DistributedDataParallel
 
 from dminimax.errors import DminimaxError
 from dminimax.optim.players import Group
 
+_T = TypeVar("_T")
+
+
+def instances_of(kind: type[_T]) -> list[_T]:
+    """For what wraps or steers an object of ours, and leaves no mark on it."""
+    kinds = [kind]
+    for each in kinds:
+        kinds += each.__subclasses__()
+    return [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+
 
 def refuse_ddp(groups: Sequence[Group]) -> None:
-    """DDP leaves no mark on the model that it wraps, so its instances are looked for."""
-    kinds = [DistributedDataParallel, *DistributedDataParallel.__subclasses__()]
-    wrappers = [each for each in gc.get_referrers(*kinds) if type(each) in kinds]
+    """Its reducer does keep the gradient accumulators alive, but so does any loss that is held."""
+    wrappers = instances_of(DistributedDataParallel)
     wrapped = {id(p) for each in wrappers if hasattr(each, "reducer") for p in each.parameters()}
     if any(id(parameter) in wrapped for group in groups for parameter in group["params"]):
         raise DminimaxError(

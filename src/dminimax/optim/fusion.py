@@ -27,7 +27,7 @@ class Fused:
         self._compiled: Callable[..., None] | None = None
 
     def __call__(self, block: Tensor, *others: Any) -> None:
-        if block.numel() < _LEAST_BLOCK or self._compiled is self._function:
+        if block.numel() < _LEAST_BLOCK or self._compiled is self._function or _is_lossy(block):
             return self._function(block, *others)
         from torch._dynamo import config, exc
 
@@ -47,6 +47,11 @@ class Fused:
                 f"up to three times slower. On a CPU, fusing needs a C++ compiler. ({cause})",
                 stacklevel=1,
             )
+
+
+def _is_lossy(block: Tensor) -> bool:
+    """There, a kernel works on a copy of an input that is not aligned, and never copies it back."""
+    return block.is_cuda and torch.__version__ < "2.8"
 
 
 def _compile(function: Callable[..., None]) -> Callable[..., None]:

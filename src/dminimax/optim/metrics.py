@@ -1,14 +1,14 @@
 """How far apart the nodes are, in their iterates and in their stepsizes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from dminimax.comm.group import Group
 from dminimax.errors import Diverged
-from dminimax.network import Network
 from dminimax.optim.executor import Executor
-from dminimax.optim.guard import MOST_BAD_STEPS
+from dminimax.optim.gradient import MOST_BAD_STEPS
 from dminimax.optim.parameters import FlatParameters
 
 _INCONSISTENCIES = {"x": "zeta_v_sq", "y": "zeta_u_sq"}
@@ -21,21 +21,21 @@ class Survey:
     """
 
     @torch.no_grad()
-    def __init__(self, executor: Executor, network: Network, extras: Mapping[str, Tensor]) -> None:
-        self._executor, self._site = executor, network.site
+    def __init__(self, executor: Executor, group: Group, extras: Mapping[str, Tensor]) -> None:
+        self._executor, self._group = executor, group
         guard, rows = executor.oracle.guard, executor.model.rows()
         has_failed = (guard.failed_at > 0).to(rows["x"].dtype)
-        self.means = floating_means(rows | {"failures": has_failed, **extras}, network)
+        self.means = floating_means(rows | {"failures": has_failed, **extras}, group)
         self.extras = {name: self.means.pop(name) for name in extras}
         if self.means.pop("failures"):
-            raise _bad_gradients(network.table(guard.failed_at))
+            raise _bad_gradients(group.table(guard.failed_at), group.members.nodes)
         if not all(self.means[name].isfinite().all() for name in "xy"):
             raise Diverged(
                 f"the run diverged at step {executor.steps}: the parameters are not finite. Lower "
                 "the stepsizes"
             )
         self._exponents = {}
-        columns = {"present": torch.ones_like(guard.skipped), "skipped": guard.skipped}
+        columns = {"skipped": guard.skipped}
         for name in executor.players:
             report = executor.runners[name].report()
             self._exponents[name] = report.exponent
@@ -46,9 +46,8 @@ class Survey:
         self._names, self.rows = list(columns), torch.column_stack(list(columns.values()))
 
     def summarize(self, table: Tensor) -> tuple[dict[str, float], dict[str, list[float]]]:
-        """From all nodes' `rows`: the network's metrics, and some of them node by node."""
-        is_present, state = self.present_in(table), self._executor.state
-        nodes = dict(zip(self._names, table[is_present].T, strict=True))
+        """From the members' `rows`: the network's metrics, and some of them node by node."""
+        nodes, state = dict(zip(self._names, table.T, strict=True)), self._executor.state
         shown = [name for name in nodes if name.startswith(("consensus", "stepsize"))]
         metrics = {name: nodes[name].mean().item() for name in shown}
         for name, exponent in self._exponents.items():
@@ -56,21 +55,19 @@ class Survey:
         metrics["gradient_calls"] = state.counters["gradient_calls"]
         metrics["bytes_sent"] = state.bytes_sent()
         metrics["skipped_gradients"] = int(nodes["skipped"].sum())
-        if self._site is not None and self._site.epoch is not None:
-            metrics["live_nodes"] = len(self._site.epoch.members)
-        by_node = table.where(is_present[:, None], torch.nan).T.tolist()
-        return metrics, {name: by_node[self._names.index(name)] for name in shown}
+        return metrics | self._group.metrics(), {name: self.by_node(nodes[name]) for name in shown}
 
-    @staticmethod
-    def present_in(table: Tensor) -> Tensor:
-        """Among peers, the rows of absent and slow nodes are empty."""
-        return table[:, 0] > 0
+    def by_node(self, values: Tensor) -> list[float]:
+        """The members' values, with NaN for the other nodes."""
+        everybody = values.new_full((self._group.placement.nodes,), torch.nan)
+        everybody[list(self._group.members.nodes)] = values
+        return everybody.tolist()
 
 
-def floating_means(rows: Mapping[str, Tensor], network: Network) -> dict[str, Tensor]:
+def floating_means(rows: Mapping[str, Tensor], group: Group) -> dict[str, Tensor]:
     """Integers, such as batch norm's count of batches, stay local. A collective."""
     floating = {name: tensor for name, tensor in rows.items() if tensor.is_floating_point()}
-    return dict(zip(floating, network.means(list(floating.values())), strict=True))
+    return dict(zip(floating, group.means(list(floating.values())), strict=True))
 
 
 def _squared_distances(player: FlatParameters, mean: Tensor) -> Tensor:
@@ -87,10 +84,10 @@ def _inconsistency(accumulators: Tensor, exponent: float) -> float:
     return ((accumulators / accumulators.mean()).pow(-exponent) - 1).square().max().item()
 
 
-def _bad_gradients(failed_at: Tensor) -> Diverged:
+def _bad_gradients(failed_at: Tensor, nodes: Sequence[int]) -> Diverged:
     step = failed_at[failed_at > 0].min()
     first = (failed_at == step).nonzero().flatten().tolist()
-    who = f"node {first[0]}" + (f" and {len(first) - 1} more" if len(first) > 1 else "")
+    who = f"node {nodes[first[0]]}" + (f" and {len(first) - 1} more" if len(first) > 1 else "")
     return Diverged(
         f"the run diverged at step {int(step)}: from then on the gradient of {who} was not "
         f"finite for {MOST_BAD_STEPS} steps. Lower the stepsizes, or check the data"

@@ -1,9 +1,18 @@
 """Older formats of `Minimax.state_dict`."""
 
+import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
+
+from dminimax.errors import DminimaxError
+
+FORMAT = 3
+RETIRED = "is_of_retired_gossip"  # so the nodes' states differ, and have yet to be made one
+_KEYS = {"format", "setup", "counters", "param_groups", "nodes"}
 
 # Format 1 had a table for both players' scalars, with these columns for x and then for y.
 _TABLES = {
@@ -12,10 +21,66 @@ _TABLES = {
 }
 
 
-def from_format_1(state: Mapping[str, Any]) -> dict[str, Any]:
+def in_current_format(state: Any, *, was_unsafe: bool) -> Mapping[str, Any]:
+    """It `was_unsafe` if the earlier releases gave a node's own gradient to an optimizer that now
+    gets the mean."""
+    if not isinstance(state, Mapping) or not state.keys() >= _KEYS:
+        raise DminimaxError("this is not a state_dict of Minimax")
+    if state["format"] > FORMAT:
+        raise DminimaxError(
+            f"the saved state is in format {state['format']}, and this dminimax reads up to "
+            f"{FORMAT}; upgrade it"
+        )
+    from_format_2 = partial(_from_format_2, was_unsafe=was_unsafe)
+    for migrate in (_from_format_1, from_format_2)[state["format"] - 1 :]:
+        state = migrate(state)
+    return state
+
+
+def is_retired(saved: Mapping[str, Any]) -> bool:
+    """Whether a method's and a network's options are of a gossip that summed sketches replace."""
+    network = {key.removeprefix("network."): value for key, value in saved.items()}
+    method = repr([value for key, value in saved.items() if re.search("method|schedule", key)])
+    is_streamed = network.get("delay") or network.get("outer_momentum")
+    looks_ahead = re.search("extragradient|optimistic|dposg|dm_hsgd", method)
+    return bool(
+        network.get("drift_correction")
+        or network.get("wire") == "int4"
+        or (is_streamed and looks_ahead)
+    )
+
+
+def _from_format_2(state: Mapping[str, Any], *, was_unsafe: bool) -> dict[str, Any]:
+    """What was in flight on an int8 wire was grouped in another way, and is dropped.
+
+    A state of the retired gossip goes on under any options. It keeps nothing of its channels.
+    """
+    setup = dict.fromkeys(("rank", "delay", "outer_momentum"), 0) | state["setup"]
+    retired, counters = was_unsafe or is_retired(setup), state["counters"]
+    setup |= {key: 1 for key in setup if was_unsafe and key.endswith("track_every")}
+
+    def is_kept(key: str, value: Any) -> bool:
+        if retired:
+            return not key.startswith(("message_", "known_", "drift_", "trail_"))
+        return not (key.startswith("message_") and value.dtype == torch.int8)
+
+    nodes = {
+        n: {k: v for k, v in own.items() if is_kept(k, v)} for n, own in state["nodes"].items()
+    }
+    setup.pop("drift_correction", None)
+    if retired:
+        counters = {key: n for key, n in counters.items() if not key.startswith("moves/")}
+    migrated = {**state, "format": 3, "setup": setup, "nodes": nodes, "counters": counters}
+    migrated[RETIRED] = retired
+    if site := state.get("site"):  # its work counted the other sites only
+        migrated["site"] = {**site, "work": site["work"] + int(state["counters"]["steps"])}
+    return migrated
+
+
+def _from_format_1(state: Mapping[str, Any]) -> dict[str, Any]:
     rule = state["setup"].get("rule")
     return {
-        "format": 2,
+        **state,
         "setup": _setup(dict(state["setup"])),
         "counters": _counters(state["counters"]),
         "param_groups": [
@@ -27,7 +92,7 @@ def from_format_1(state: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _setup(setup: dict[str, Any]) -> dict[str, Any]:
-    setup.setdefault("critic_steps", 1)
+    setup = {"critic_steps": 1, "x's groups": 1, "y's groups": 1} | setup
     if setup.get("schedule") == "nested":
         setup["schedule"] = "alternating"
     if "tracked" in setup:

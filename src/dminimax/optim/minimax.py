@@ -3,28 +3,30 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from dminimax.comm.group import Group, Interrupted
+from dminimax.comm.process_group import Alone
 from dminimax.errors import DminimaxError
 from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import around
 from dminimax.network import Network
-from dminimax.optim import frameworks, players
-from dminimax.optim import state_dict as saving
+from dminimax.optim import frameworks
 from dminimax.optim.backward import backward_into
-from dminimax.optim.buffers import Buffers
 from dminimax.optim.engine import Engine
+from dminimax.optim.hyperparameters import Hyperparameters
 from dminimax.optim.metrics import Survey, floating_means
-from dminimax.optim.oracle import Request
-from dminimax.optim.players import Given
-from dminimax.optim.regrouping import Regrouping
-from dminimax.optim.replicas import Replicas
-from dminimax.optim.setup import Setup
+from dminimax.optim.oracle import GradientRequest
+from dminimax.optim.plain import is_plain, plain
+from dminimax.optim.players import Players, PlayerSpec, per_node
 from dminimax.sets import Projection
+
+_T = TypeVar("_T")
 
 
 class Minimax(Optimizer):
@@ -48,12 +50,11 @@ class Minimax(Optimizer):
 
     _engine: Engine
     _may_be_wrapped: bool
-    _regrouping: Regrouping | None
 
     def __init__(
         self,
-        x: Given,
-        y: Given,
+        x: PlayerSpec,
+        y: PlayerSpec,
         method: Method,
         network: Network,
         *,
@@ -62,15 +63,14 @@ class Minimax(Optimizer):
     ) -> None:
         sets = {"x": project_x, "y": project_y}
         with _checking(network, "use Minimax.for_nodes"):
-            setup = Setup.of_players({"x": [x], "y": [y]}, method, network, sets)
-            model = setup.lay_out()
-        self._start(setup, model)
+            engine = Engine(Players.of({"x": [x], "y": [y]}, method, 1), method, network, sets)
+        self._start(engine)
 
     @classmethod
     def for_nodes(
         cls,
-        x: Sequence[Given] | Given,
-        y: Sequence[Given] | Given,
+        x: Sequence[PlayerSpec] | PlayerSpec,
+        y: Sequence[PlayerSpec] | PlayerSpec,
         method: Method,
         network: Network,
         *,
@@ -86,10 +86,10 @@ class Minimax(Optimizer):
         sets = {"x": project_x, "y": project_y}
         with _checking(network):
             hosted = len(network.hosted)
-            xs, ys = ([each] if stacked else players.per_node(each, hosted) for each in (x, y))
-            setup = Setup.of_players({"x": xs, "y": ys}, method, network, sets, stacked=stacked)
-            model = setup.lay_out()
-        return cls.__new__(cls)._start(setup, model)
+            xs, ys = ([each] if stacked else per_node(each, hosted) for each in (x, y))
+            players = Players.of({"x": xs, "y": ys}, method, hosted, stacked=stacked)
+            engine = Engine(players, method, network, sets)
+        return cls.__new__(cls)._start(engine)
 
     @classmethod
     def from_optimizers(
@@ -109,13 +109,12 @@ class Minimax(Optimizer):
         """
         with _checking(network, "use Minimax.for_nodes with a method such as methods.adamw()"):
             method = around(x_optimizer, y_optimizer, **options)
-            inner = {"x": x_optimizer, "y": y_optimizer}
-            setup = Setup.of_optimizers(inner, method, network, {"x": project_x, "y": project_y})
-            model = setup.lay_out()
-        return cls.__new__(cls)._start(setup, model)
+            players = Players.of_optimizers(x_optimizer, y_optimizer)
+            engine = Engine(players, method, network, {"x": project_x, "y": project_y})
+        return cls.__new__(cls)._start(engine)
 
     @property
-    def request(self) -> Request:
+    def request(self) -> GradientRequest:
         """What `step` wants of the closure that it is calling."""
         return self._engine.executor.oracle.request
 
@@ -125,7 +124,7 @@ class Minimax(Optimizer):
         return self._engine.executor.steps
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        self._setup.follow_optimizers(self.param_groups)
+        self._engine.players.follow_optimizers(self.param_groups)
         if not set_to_none:
             super().zero_grad(set_to_none=False)
             return
@@ -135,9 +134,14 @@ class Minimax(Optimizer):
 
     def backward(self, x_loss: Tensor | None = None, y_loss: Tensor | None = None) -> None:
         """Give each player its own loss to minimise. Neither loss reaches the other player."""
-        self._setup.follow_optimizers(self.param_groups)
+        self._engine.players.follow_optimizers(self.param_groups)
         x, y = (
-            [p for group in self._setup.groups[name] for p in group["params"] if p.requires_grad]
+            [
+                p
+                for group in self._engine.players.groups[name]
+                for p in group["params"]
+                if p.requires_grad
+            ]
             for name in "xy"
         )
         passes = (
@@ -155,15 +159,16 @@ class Minimax(Optimizer):
             if self._may_be_wrapped:
                 frameworks.refuse_ddp(self.param_groups)
                 self._may_be_wrapped = False
-            self._engine.announce("step()")
-            self._unscale()
-            loss = self._engine.executor.step(closure)
-            self._setup.buffers.keep_statistics_finite()
-            if self._engine.gossip.team is not None:
-                self._setup.buffers.replace(self._engine.gossip.team.from_first)
-            self._engine.seeds.after_step()
-            if self._regrouping is not None:
-                self._regrouping.after_step()
+            self._hyperparameters.follow_the_members()
+            while self._engine.group.is_broken:
+                self._engine.sync()
+                self._hyperparameters.follow_the_members()
+            is_scaled, scale = hasattr(self, "found_inf"), getattr(self, "grad_scale", None)
+            loss = self._engine.step(closure, is_scaled, scale)  # GradScaler leaves those two
+            self._hyperparameters.after_step()
+            for scheduler in self._schedulers:
+                scheduler.step()
+            self._engine.sync()
         return loss
 
     @contextmanager
@@ -177,9 +182,9 @@ class Minimax(Optimizer):
         model = self._engine.executor.model
         with torch.no_grad():
             others = model.buffers_of(modules)
-            means = floating_means(model.rows() | others.rows(), self._setup.network)
-        self._warn_if_partial("averaged()")
-        with self._holding(means, others):
+            rows = model.rows() | others.rows()
+            means = self._among_members("averaged()", lambda group: floating_means(rows, group))
+        with self._engine.holding(means, others):
             yield
 
     def metrics(self, *, per_node: bool = False) -> dict[str, Any]:
@@ -188,10 +193,14 @@ class Minimax(Optimizer):
         Raises on every rank if the run has diverged. With `per_node`, the entry of that name
         has the consensus and the stepsizes again, as lists by node.
         """
-        survey = self._survey()
-        metrics, by_node = survey.summarize(self._setup.network.table(survey.rows))
-        self._warn_if_partial("metrics()")
-        return {**metrics, "per_node": by_node} if per_node else metrics
+
+        def measure(group: Group) -> dict[str, Any]:
+            survey = Survey(self._engine.executor, group, {})
+            metrics, by_node = survey.summarize(group.table(survey.rows))
+            return {**metrics, "per_node": by_node} if per_node else metrics
+
+        self._engine.announce("metrics()")
+        return self._among_members("metrics()", measure)
 
     @torch.no_grad()
     def state_dict(self) -> dict[str, Any]:
@@ -202,9 +211,7 @@ class Minimax(Optimizer):
         self._refuse_while_averaged("state_dict")
         for hook in self._optimizer_state_dict_pre_hooks.values():
             hook(self)
-        state = self._engine.capture()
-        if self._regrouping is not None:
-            state["site"] = self._regrouping.saved()
+        state = self._engine.state.save()
         for post_hook in self._optimizer_state_dict_post_hooks.values():
             state = post_hook(self, state) or state
         return state
@@ -214,7 +221,7 @@ class Minimax(Optimizer):
 
         Every rank must call it. It loads on any number of processes.
         """
-        state, processes = self.state_dict(), self._setup.network.processes
+        state, processes = self.state_dict(), self._engine.group.processes
         processes.note("full_state_dict()")
         ranks = processes.gather(state["nodes"])
         return state | {"nodes": {node: own for nodes in ranks for node, own in nodes.items()}}
@@ -225,63 +232,68 @@ class Minimax(Optimizer):
         self._refuse_while_averaged("load_state_dict")
         for hook in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = hook(self, dict(state_dict)) or state_dict
-        state = saving.in_current_format(state_dict)
-        if self._regrouping is None and not state.get("site", {}).get("is_exact", True):
-            raise DminimaxError("the state was saved while a peer was away, so it needs peers")
-        self._engine.load(state)
-        if self._regrouping is not None:
-            self._regrouping.after_load(state.get("site", {}))
+        self._engine.load(state_dict)
+        self._engine.sync()
         for post_hook in self._optimizer_load_state_dict_post_hooks.values():
             post_hook(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """To x, unless the group has "player": "y". Every rank must add it before the same step."""
-        is_ours = any(param_group is g for own in self._setup.groups.values() for g in own)
-        self.param_groups.append(param_group if is_ours else self._setup.add_group(param_group))
+        players, method = self._engine.players, self._engine.method
+        is_ours = any(param_group is g for own in players.groups.values() for g in own)
+        self.param_groups.append(param_group if is_ours else players.add_group(param_group, method))
+
+    def add_scheduler(self, scheduler: LRScheduler) -> None:
+        """From now on `step` steps it, and its state is saved and handed to a site that joins."""
+        if not isinstance(scheduler, LRScheduler) or isinstance(scheduler, ReduceLROnPlateau):
+            raise DminimaxError(f"add_scheduler takes a schedule by steps, not {scheduler!r}")
+        for key in (key for key, value in scheduler.state_dict().items() if not is_plain(value)):
+            raise DminimaxError(
+                f"the scheduler's {key} is no plain data; leave it out of its state_dict()"
+            )
+        self._schedulers.append(scheduler)
+        step, states = self._loaded_schedules
+        if step == self.steps:  # this site joined before it had made the scheduler
+            self._load_schedules(states)
 
     def __getstate__(self) -> NoReturn:
         raise DminimaxError("Minimax cannot be pickled or copied; save its state_dict()")
 
-    # The trainer makes one survey serve both for its metrics and for the averaged model.
-
-    def _survey(self, extras: dict[str, Tensor] | None = None) -> Survey:
-        self._engine.announce("metrics()")
-        return Survey(self._engine.executor, self._setup.network, extras or {})
-
-    @contextmanager
-    def _holding(self, means: dict[str, Tensor], others: Buffers | None = None) -> Iterator[None]:
-        outer, self._engine.is_averaged = self._engine.is_averaged, True
-        try:
-            with self._engine.executor.model.holding(means, others):
-                yield
-        finally:
-            self._engine.is_averaged = outer
-
-    def _start(self, setup: Setup, model: Replicas) -> "Minimax":
-        self._setup = setup
-        self._may_be_wrapped = setup.network.procs > 1  # DDP may come later, so a step checks
-        inner = [
-            optimizers[0].defaults for optimizers in setup.optimizers.values() if setup.borrows
-        ]
+    def _start(self, engine: Engine) -> "Minimax":
+        self._engine, players = engine, engine.players
+        self._may_be_wrapped = engine.network.procs > 1  # DDP may come later, so a step checks
+        inner = [each[0].defaults for each in players.optimizers.values() if players.borrows]
         defaults = inner[0] if inner and inner[0].keys() == inner[-1].keys() else {}
-        super().__init__([*setup.groups["x"], *setup.groups["y"]], dict(defaults))  # for schedulers
-        self.state = frameworks.NoParameterState(dict)
-        self._engine, site = Engine(setup, model, self.param_groups), setup.network.site
-        self._regrouping = Regrouping(self._engine, site) if site else None
+        super().__init__([*engine.param_groups], dict(defaults))  # for schedulers
+        self.state, engine.param_groups = frameworks.NoParameterState(dict), self.param_groups
+        self._schedulers: list[LRScheduler] = []
+        self._loaded_schedules: tuple[int, list[dict[str, Any]]] = 0, []
+        engine.start()
+        self._hyperparameters = Hyperparameters(engine, self)
+        engine.state.add(
+            "schedulers",
+            lambda: [plain(each.state_dict()) for each in self._schedulers],
+            self._load_schedules,
+            shared=True,
+        )
+        engine.sync()
         return self
 
-    def _unscale(self) -> None:
-        """GradScaler leaves these attributes for the length of a step."""
-        scale = getattr(self, "grad_scale", None)
-        self._engine.executor.oracle.guard.expect_overflows(hasattr(self, "found_inf"), scale)
-        for group in self.param_groups if scale is not None else ():
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    parameter.grad.div_(scale)
+    def _load_schedules(self, states: list[dict[str, Any]]) -> None:
+        self._loaded_schedules = self.steps, states
+        for scheduler, state in zip(self._schedulers, states, strict=False):
+            scheduler.load_state_dict(dict(state))
+            rates = scheduler.get_last_lr()
+            for group, rate in zip(scheduler.optimizer.param_groups, rates, strict=False):
+                group["lr"] = rate  # making the scheduler has set its first
 
-    def _warn_if_partial(self, call: str) -> None:
-        if (site := self._setup.network.site) is not None and site.is_broken():
-            warnings.warn(f"{call} may lack some nodes: a peer has just been lost", stacklevel=1)
+    def _among_members(self, call: str, work: Callable[[Group], _T]) -> _T:
+        try:
+            return work(self._engine.group)
+        except Interrupted:
+            cause = "a peer has just been lost, or has not made this call"
+            warnings.warn(f"{call} is of this site alone: {cause}", stacklevel=1)
+            return work(Alone(self._engine.group))
 
     def _refuse_while_averaged(self, call: str) -> None:
         if self._engine.is_averaged:
@@ -293,7 +305,7 @@ def _checking(network: Network, advice: str | None = None) -> Iterator[None]:
     """A rank whose arguments are bad tells the others. `advice` is for too many nodes."""
     if not isinstance(network, Network):
         raise DminimaxError(f"network must be a dminimax.Network, not {network!r}")
-    if advice and not network.hosts_one_node:
+    if advice and not network.group.placement.is_one_to_a_process:
         raise DminimaxError(
             f"Minimax takes one node's parameters, but the graph has {network.nodes} nodes for "
             f"{network.procs} process(es). Start one process per node, or {advice}"

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dminimax.comm.transport import Missed
 from dminimax.methods import Method, estimators
 from dminimax.methods.torch_optimizers import TorchOptimizer
-from dminimax.optim.gradient import Gradient, Gradients
-from dminimax.optim.guard import Guard
-from dminimax.optim.loans import Loans
+from dminimax.optim.gradient import Gradient, Gradients, Guard
 from dminimax.optim.players import Group
+from dminimax.optim.sketched import SketchedMean
 from dminimax.optim.state import MethodState
 
 
 @dataclass(frozen=True)
-class Request:
+class GradientRequest:
     """What a closure's call is for. A closure may ignore it, and reuse its batch."""
 
     players: str = "xy"
@@ -28,26 +28,32 @@ class Request:
 
 
 class Oracle:
-    """Averaged in the node, screened, averaged if the graph is centralized, clipped, decayed,
-    added to by slow sites, reduced and tracked."""
+    """Averaged in the node, screened, averaged over the network unless it gossips, clipped,
+    decayed, reduced and tracked."""
 
     def __init__(
-        self, method: Method, state: MethodState, groups: Mapping[str, Sequence[Group]]
+        self,
+        method: Method,
+        state: MethodState,
+        groups: Mapping[str, Sequence[Group]],
+        sketched: SketchedMean | None,
     ) -> None:
-        self.guard = Guard(state)
-        self.request, self.loans = Request(), Loans()
+        self.guard, self._sketched = Guard(state), sketched
+        self.request = GradientRequest()
         self.results: list[Any] = []
-        self._method, self._state, self._groups = method, state, groups
+        self._methods = {name: method.of(name) for name in "xy"}
+        self._samples_apart, self._state, self._groups = method.separate_samples, state, groups
         self._players = state.players
         self._closure: Callable[[], Any] | None = None
-        self._b = method._b
+        self._b = method.estimator.b
         if self._b is not None:
             self._estimates = {name: state.vector("estimate", name) for name in "xy"}
             self._points = {name: state.vector("previous_point", name, "point") for name in "xy"}
         self._trackers = {
-            name: _Tracker(state, name, own._tracking_rate)
+            name: _Tracker(state, name, own.estimator.tracking_rate)
             for name in "xy"
             if (own := method.of(name)).gradient_tracking
+            or (own.needs_mean_gradient and state.gossip.mixes)
         }
 
     def begin(self, closure: Callable[[], Any] | None) -> None:
@@ -56,7 +62,7 @@ class Oracle:
     def estimate(self, players: str) -> Gradients:
         if self._b is not None:
             gradients = self._reduce_variance(players, self._b)
-        elif self._method.separate_samples:
+        elif self._samples_apart:
             gradients = {name: self._evaluate(name)[name] for name in players}
         else:
             gradients = self._evaluate(players)
@@ -67,20 +73,26 @@ class Oracle:
 
     def _evaluate(self, players: str, *, same_sample: bool = False) -> Gradients:
         if self._closure is not None:
-            self._call(self._closure, Request(players, same_sample))
+            self._call(self._closure, GradientRequest(players, same_sample))
         self._state.counters["gradient_calls"] += 1
         gradients = {n: Gradient(self._players[n], self._players[n].gradient()) for n in players}
         if (team := self._state.gossip.team) is not None:
             gradients = _replaced(gradients, team.means(_spans(gradients)))
         self.guard.screen(gradients)
         if (average := self._state.gossip.average) is not None:
-            means, sent = average(_spans(gradients))
+            try:
+                means, sent = average(_spans(gradients))
+            except Missed:
+                means, sent = list(map(torch.zeros_like, _spans(gradients))), 0
+                self._state.note_missed_sum()
             self._state.counters["bytes/average"] += sent
             gradients = _replaced(gradients, means)
-        gradients = {name: self._regularized(name, each) for name, each in gradients.items()}
-        return self.loans.pass_through(gradients, int(self._state.counters["steps"]))
+        elif self._sketched is not None:
+            is_second = same_sample or self._state.is_looking_ahead
+            gradients = self._sketched.of(gradients, is_second=is_second)
+        return {name: self._regularized(name, each) for name, each in gradients.items()}
 
-    def _call(self, closure: Callable[[], Any], request: Request) -> None:
+    def _call(self, closure: Callable[[], Any], request: GradientRequest) -> None:
         if self.results:  # the earlier gradient may still be in use, and must not be written to
             for player in self._players.values():
                 for parameter in player.parameters:
@@ -90,10 +102,12 @@ class Oracle:
             with torch.enable_grad():
                 self.results.append(closure())
         finally:
-            self.request = Request()
+            self.request = GradientRequest()
+        for player in self._players.values():  # a forward pass may have pointed one elsewhere
+            player.bind()
 
     def _regularized(self, name: str, gradient: Gradient) -> Gradient:
-        method = self._method.of(name)
+        method = self._methods[name]
         if method.clip_norm is not None:
             gradient = gradient.clipped(method.clip_norm)
         if isinstance(method, TorchOptimizer):  # it has a decay of its own
@@ -117,7 +131,7 @@ class Oracle:
                 take_in(estimators.subtract_gradient_before, same_sample=True)
         finally:
             for name, player in self._players.items():
-                player.rows.copy_(self._points[name])
+                player.write(self._points[name])
         return {n: Gradient(self._players[n], spans[n], is_local=False) for n in players}
 
     def _swap_points(self) -> None:
@@ -127,6 +141,7 @@ class Oracle:
                 held = here.clone()
                 here.copy_(there)
                 there.copy_(held)
+            player.publish()
 
 
 def _spans(gradients: Gradients) -> list[Tensor]:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
+from dminimax.comm.storage import with_own_storage
 from dminimax.errors import DminimaxError
 
 # Each block costs a message and a few calls, but the first is not sent until it is updated.
-_BLOCK_COLUMNS = {"cpu": 2**20}
-_ACCELERATOR_BLOCK_COLUMNS = 2**22
+_BLOCK_COLUMNS = 2**20  # on any device, since sites may differ in theirs
+_ALIGNMENT = 16  # bytes, which the kernels of torch.compile assume of a parameter
 
 
 @dataclass
@@ -30,7 +31,8 @@ class Span:
 
 
 class FlatParameters:
-    """Each parameter comes to live in `rows`, so writing `rows` moves the model.
+    """Each parameter comes to live in `rows`, or beside them if its place there is not aligned.
+    `bind` and `publish` copy those in and out.
 
     `holders` has a list of parameters for each hosted node. With `stacked`, it has one list for
     all of them, in which each parameter has a leading dimension of nodes. `groups` has each
@@ -50,12 +52,15 @@ class FlatParameters:
         self.parameters = [parameter for holder in holders for parameter in holder]
         self.shapes = [tuple(parameter.shape[stacked:]) for parameter in holders[0]]
         self.edges = [0, *itertools.accumulate(math.prod(shape) for shape in self.shapes)]
-        self.rows = like.new_empty(len(like) if stacked else len(holders), self.edges[-1])
-        self.size = self.edges[-1]
+        self.size, hosted = self.edges[-1], len(like) if stacked else len(holders)
+        self.rows = aligned_rows(hosted, self.size, like.dtype, like.device)
         self.spans = self._make_spans(groups)
         self.blocks = [block for span in self.spans for block in span.blocks]
-        # With a storage object each, or safetensors would take them for tied and save only one.
-        self._views = list(map(torch.from_dlpack, self._slots(self.rows, range(len(self.shapes)))))
+        slots = self._slots(self.rows, range(len(self.shapes)))
+        self._homes = list(map(_home, slots))
+        pairs = zip(slots, self._homes, strict=True)
+        self._beside = [(slot, home) for slot, home in pairs if slot.data_ptr() != home.data_ptr()]
+        self.holds_all = not stacked and not self._beside
         self._identities, self._replaced = set(map(id, self.parameters)), False
         self.bind()
         _watch(self)
@@ -91,7 +96,7 @@ class FlatParameters:
                 f"a parameter of {self.name} was replaced after Minimax was made, as "
                 "load_state_dict(assign=True) does; load first, or leave out assign=True"
             )
-        for parameter, view in zip(self.parameters, self._views, strict=True):
+        for parameter, view in zip(self.parameters, self._homes, strict=True):
             if parameter.data_ptr() == view.data_ptr():
                 continue
             if _kind(parameter) != _kind(view):
@@ -100,6 +105,17 @@ class FlatParameters:
                     "after Minimax was made; convert or move the model first"
                 )
             parameter.data = view.copy_(parameter.data)
+        for slot, home in self._beside:
+            slot.copy_(home)
+
+    def publish(self) -> None:
+        """After any change of `rows`."""
+        for slot, home in self._beside:
+            home.copy_(slot)
+
+    def write(self, rows: Tensor) -> None:
+        self.rows.copy_(rows)
+        self.publish()
 
     def gradient(self) -> list[Tensor]:
         """The gradient, span by span. A missing one counts as zero."""
@@ -133,8 +149,7 @@ class FlatParameters:
 
     def _make_spans(self, groups: Sequence[int]) -> list[Span]:
         """A large parameter is cut into blocks of its own, and small ones share a block."""
-        limit = _BLOCK_COLUMNS.get(self.rows.device.type, _ACCELERATOR_BLOCK_COLUMNS)
-        edges, after_large = self.edges, True
+        limit, edges, after_large = _BLOCK_COLUMNS, self.edges, True
         starts: list[int] = []
         for index, group in enumerate(groups):
             large = edges[index + 1] - edges[index] >= limit // 8
@@ -150,6 +165,19 @@ class FlatParameters:
             blocks = [slice(*pair) for pair in itertools.pairwise(cuts)]
             spans.append(Span(range(start, stop), slice(first, edges[stop]), blocks, groups[start]))
         return spans
+
+
+def aligned_rows(rows: int, columns: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Each starts on a cache line."""
+    width = columns if rows == 1 else -(-columns // 32) * 32
+    return torch.empty(rows, width, dtype=dtype, device=device)[:, :columns]
+
+
+def _home(slot: Tensor) -> Tensor:
+    """With a storage object each, or safetensors would take them for tied and save only one."""
+    if slot.data_ptr() % _ALIGNMENT:
+        return torch.empty_like(slot, memory_format=torch.contiguous_format)
+    return with_own_storage(slot)
 
 
 def checksum(tensor: Tensor) -> int:

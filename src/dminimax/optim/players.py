@@ -1,39 +1,116 @@
-"""What the user hands Minimax for a player, sorted into parameter groups and modules.
+"""What the user hands Minimax for a player, sorted into groups, modules and optimizers.
 
 A group's "params" are those of all hosted nodes, one node after another.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from dminimax.errors import DminimaxError, OptionError, options_of, suggest
+from dminimax.errors import DminimaxError, OptionError, options_of, require_one_of, suggest
+from dminimax.methods import Method
+from dminimax.methods.torch_optimizers import TorchOptimizer
+from dminimax.optim.buffers import Buffers
 from dminimax.sets import describe_projection
 from dminimax.settings.options import NonNegative, check
 
-Given = nn.Module | Tensor | Iterable[Any] | None
+PlayerSpec = nn.Module | Tensor | Iterable[Any] | None
 Group = dict[str, Any]
 
 _KEYS = ("params", "lr", "weight_decay", "project", "name", "initial_lr")
 # Schedulers and people note things of their own in groups, so later only these are refused.
-_OTHER_OPTIMIZERS_KEYS = frozenset(
-    [
-        "alpha",
-        "amsgrad",
-        "betas",
-        "centered",
-        "dampening",
-        "eps",
-        "lr_decay",
-        "maximize",
-        "momentum",
-        "nesterov",
-    ]
-)
+_OTHER_OPTIMIZERS_KEYS = {"alpha", "amsgrad", "betas", "centered", "dampening", "eps", "lr_decay"}
+_OTHER_OPTIMIZERS_KEYS |= {"maximize", "momentum", "nesterov"}
 
 
-def per_node(given: Any, hosted: int) -> list[Given]:
+@dataclass
+class Players:
+    groups: dict[str, list[Group]]
+    buffers: Buffers
+    hosted: int
+    stacked: bool = False
+    optimizers: dict[str, list[Optimizer]] = field(default_factory=dict)
+    """For each player whose method is torch's, one for each hosted node."""
+    borrows: bool = False
+    """Whether the optimizers, and so the groups, are the user's own."""
+
+    @classmethod
+    def of(
+        cls,
+        given: Mapping[str, Sequence[PlayerSpec]],
+        method: Method,
+        hosted: int,
+        *,
+        stacked: bool = False,
+    ) -> "Players":
+        """`given` has an entry for each hosted node or, if `stacked`, one for them all."""
+        if not isinstance(method, Method):
+            raise DminimaxError(f"method must be like dminimax.methods.dadast(), not {method!r}")
+        groups, modules = {}, {}
+        for name, nodes in given.items():
+            groups[name], modules[name] = _sort_out(name, nodes, method.group_defaults(name))
+        return cls(groups, Buffers(modules, stacked=stacked), hosted, stacked)
+
+    @classmethod
+    def of_optimizers(cls, x: Optimizer, y: Optimizer | None) -> "Players":
+        optimizers = {"x": [x]} if y is None else {"x": [x], "y": [y]}
+        players = cls({"x": [], "y": []}, Buffers({}, stacked=False), 1, False, optimizers, True)
+        players.follow_optimizers([])
+        return players
+
+    def follow_optimizers(self, param_groups: list[Group]) -> None:
+        """The user's optimizers gain groups, and get new dicts when they load a state."""
+        if self.borrows:
+            for name, (optimizer,) in self.optimizers.items():
+                self.groups[name][:] = optimizer.param_groups
+                for group in optimizer.param_groups:
+                    group["player"] = name
+            param_groups[:] = [*self.groups["x"], *self.groups["y"]]
+
+    def add_group(self, given: Group, method: Method) -> Group:
+        options = dict(given)
+        name = options.pop("player", "x")
+        require_one_of("player", name, self.optimizers if self.borrows else self.groups)
+        if self.borrows:
+            self.optimizers[name][0].add_param_group(options)
+            self.follow_optimizers([])
+        elif self.hosted > 1 and not self.stacked:
+            raise DminimaxError(
+                "add_param_group needs one node a process, or stacked parameters; give for_nodes "
+                "the group frozen, and unfreeze it later"
+            )
+        else:
+            self.groups[name] += _sort_out(name, [[options]], method.group_defaults(name))[0]
+        return self.groups[name][-1]
+
+    def extend_optimizers(self, name: str, method: TorchOptimizer) -> None:
+        """Give each node's optimizer the groups that it lacks."""
+        groups = self.groups[name]
+        if not any(group["params"] for group in groups):
+            return
+        optimizers = self.optimizers.setdefault(name, [])
+        for row in range(self.hosted):
+            own = [
+                {key: group[key] for key in ("lr", "weight_decay")}
+                | {"params": self._of_node(group["params"], row)}
+                for group in groups
+            ]
+            if row == len(optimizers):
+                optimizers.append(method.build(own))
+            for group in own[len(optimizers[row].param_groups) :]:
+                optimizers[row].add_param_group(group)
+
+    def _of_node(self, parameters: Sequence[Tensor], row: int) -> list[Tensor]:
+        if self.stacked:
+            return [parameter.detach()[row] for parameter in parameters]
+        count = len(parameters) // self.hosted
+        return list(parameters[row * count : (row + 1) * count])
+
+
+def per_node(given: Any, hosted: int) -> list[PlayerSpec]:
     if given is None:
         return [None] * hosted
     if isinstance(given, Tensor | nn.Sequential) or not isinstance(given, Iterable):
@@ -46,8 +123,8 @@ def per_node(given: Any, hosted: int) -> list[Given]:
     return entries
 
 
-def sort_out(
-    player: str, nodes: Sequence[Given], defaults: Mapping[str, float]
+def _sort_out(
+    player: str, nodes: Sequence[PlayerSpec], defaults: Mapping[str, float]
 ) -> tuple[list[Group], list[nn.Module]]:
     """The player's groups, and for each node a module that has its buffers."""
     parsed = [_parse(player, given) for given in nodes]
@@ -71,7 +148,7 @@ def refuse_idle_keys(groups: Iterable[Group]) -> None:
             )
 
 
-def _parse(player: str, given: Given) -> tuple[list[Group], nn.Module]:
+def _parse(player: str, given: PlayerSpec) -> tuple[list[Group], nn.Module]:
     entries = _entries(player, given)
     if not any(isinstance(entry, Mapping) for entry in entries):
         entries = [{"params": entries}]

@@ -11,7 +11,7 @@ from dminimax.errors import DminimaxError
 from dminimax.network import Network
 from dminimax.optim.buffers import Buffers, renew_singular_vectors
 from dminimax.optim.parameters import FlatParameters, checksum
-from dminimax.optim.players import Group
+from dminimax.optim.players import Group, Players
 
 Trained = dict[str, list[bool]]
 """For each player, which of one node's parameters are in its rows. The others are frozen."""
@@ -22,16 +22,15 @@ class Replicas:
 
     def __init__(
         self,
-        groups: Mapping[str, Sequence[Group]],
-        buffers: Buffers,
+        players: Players,
         network: Network,
         *,
-        stacked: bool,
         earlier: "Replicas | None" = None,
         trained: Trained | None = None,
     ) -> None:
-        self.buffers, self._network, self._stacked = buffers, network, stacked
-        self._holders = 1 if stacked else len(network.hosted)
+        groups, stacked = players.groups, players.stacked
+        self.buffers, self._network, self._stacked = players.buffers, network, stacked
+        self._holders = 1 if stacked else players.hosted
         self.given = {name: self._by_holder(own) for name, own in groups.items()}
         self.trained = trained or {name: self._trained(name, earlier) for name in self.given}
         self._frozen = [
@@ -41,13 +40,13 @@ class Replicas:
             for parameter, trains in zip(holder, self.trained[name], strict=True)
             if not trains and parameter.numel()
         ]
+        self._outline = _outline([*groups["x"], *groups["y"]])
         self._check()
         self.players = {name: self._flatten(name, own) for name, own in groups.items()}
 
     def is_outdated(self, groups: Sequence[Group]) -> bool:
-        count = sum(len(holder) for holders in self.given.values() for holder in holders)
-        has_grown = sum(len(group["params"]) for group in groups) != count
-        return has_grown or any(parameter.requires_grad for parameter in self._frozen)
+        """Whether a parameter has been unfrozen, or a group or a set added, since it was made."""
+        return self._outline != _outline(groups) or any(p.requires_grad for p in self._frozen)
 
     def layout(self) -> dict[str, Any]:
         """What ranks must agree on, and what a saved state must match."""
@@ -73,9 +72,11 @@ class Replicas:
         return layout
 
     def frozen_checksums(self) -> dict[str, Any]:
-        """Among peers, what is frozen never crosses a link, and so must be equal already."""
+        """What is frozen is never handed to a joiner, and so must be equal already."""
         return {
-            f"the values of {name}'s frozen parameter {index}": checksum(parameter.detach())
+            f"the values of {name}'s frozen parameter {index}": checksum(
+                parameter[0] if self._stacked else parameter
+            )
             for name, holders in self.given.items()
             for index, parameter in enumerate(holders[0])
             if not self.trained[name][index]
@@ -84,21 +85,25 @@ class Replicas:
     @torch.no_grad()
     def start_from_node_zero(self, earlier: "Replicas | None" = None) -> None:
         """All of the model, or what `earlier` did not have."""
-        from_first = self._network.processes.from_first
-        if earlier is None:
-            self.write({n: from_first(r[0].clone()).expand_as(r) for n, r in self.rows().items()})
-            self.buffers.keep_statistics_finite()
+        rows = self.rows() if earlier is None else {}
         outside = [
             copies
             for name, holders in self.given.items()
             for index, copies in enumerate(zip(*holders, strict=True))
             if (index >= len(earlier.trained[name]) if earlier else not self.trained[name][index])
         ]
-        # A pretrained backbone is the same everywhere already, and should not cross the wire.
-        firsts = [copies[0][0] if self._stacked else copies[0] for copies in outside]
-        ranks = self._network.processes.gather(list(map(checksum, firsts)))
-        for copies, first, *checksums in zip(outside, firsts, *ranks, strict=True):
-            value = first.clone() if len(set(checksums)) == 1 else from_first(first.clone())
+        frozen = [copies[0][0] if self._stacked else copies[0] for copies in outside]
+        firsts, processes = [*(own[0] for own in rows.values()), *frozen], self._network.processes
+        # What is pretrained or seeded alike is the same everywhere, and need not cross the wire.
+        ranks = processes.gather([processes.count > 1 and checksum(each) for each in firsts])
+        values = (
+            first.clone() if len(set(checksums)) == 1 else processes.from_first(first.clone())
+            for first, *checksums in zip(firsts, *ranks, strict=True)
+        )
+        if earlier is None:
+            self.write({name: next(values).expand_as(own) for name, own in rows.items()})
+            self.buffers.keep_statistics_finite()
+        for copies, value in zip(outside, values, strict=True):
             for copy in copies:
                 copy.copy_(value)
 
@@ -124,12 +129,13 @@ class Replicas:
 
     def rows(self) -> dict[str, Tensor]:
         """The players and their buffers, with a row for each hosted node. For reading only."""
+        self.bind()
         return {name: player.rows for name, player in self.players.items()} | self.buffers.rows()
 
     @torch.no_grad()
     def write(self, rows: Mapping[str, Tensor]) -> None:
         for name, player in self.players.items():
-            player.rows.copy_(rows[name])
+            player.write(rows[name])
         self.buffers.write(rows)
 
     def buffers_of(self, modules: Sequence[nn.Module]) -> Buffers:
@@ -137,7 +143,7 @@ class Replicas:
         for module in modules:
             if not isinstance(module, nn.Module):
                 raise DminimaxError(f"averaged() takes modules, not a {type(module).__name__}")
-        if modules and not self._network.hosts_one_node:
+        if modules and not self._network.group.placement.is_one_to_a_process:
             raise DminimaxError(
                 "averaged() takes modules only with one node a process; give them to for_nodes"
             )
@@ -163,6 +169,7 @@ class Replicas:
             yield
         finally:
             with torch.no_grad():
+                self.bind()  # or the next step would take in the means from wherever they now are
                 self.write(own)
                 others.write(own)
 
@@ -214,6 +221,10 @@ class Replicas:
                         f"stacked tensors need a leading dimension of {hosted} nodes, but one "
                         f"has shape {list(tensor.shape)}"
                     )
+
+
+def _outline(groups: Sequence[Group]) -> list[tuple[int, object]]:
+    return [(len(group["params"]), group.get("project")) for group in groups]
 
 
 def _check_parameter(

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
+from dminimax.gossip.channel import Channel
 from dminimax.methods.rule import Player, Report, Rule
-from dminimax.network.channel import Channel
 from dminimax.optim.gradient import Gradient
 from dminimax.optim.players import Group
 from dminimax.optim.state import MethodState
@@ -30,7 +30,7 @@ class RuleRunner:
         for key in _RESERVED.intersection(declared):
             raise DminimaxError(f"the name {key} is taken; give the rule's state another")
         self.opponent: RuleRunner | None = None
-        self.is_coordinatewise = rule.defines("coordinate_stepsize")
+        self.has_one_stepsize = rule.has_one_stepsize
         self.knows_metric = rule.averages_gradients or not rule.defines("direction")
         self._name, self._rule, self._groups, self._scalars = name, rule, groups, scalars
         self._player, self._counters = state.players[name], state.counters

@@ -1,6 +1,7 @@
 """Where a running method keeps its tensors, channels and counters: all that a checkpoint holds."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,9 +9,9 @@ import torch
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
-from dminimax.network.channel import Channel
-from dminimax.network.gossip import Gossip, Kind
-from dminimax.network.lanes import Fuse
+from dminimax.gossip.channel import Channel
+from dminimax.gossip.gossip import Gossip, Kind
+from dminimax.gossip.lanes import Fuse
 from dminimax.optim.fusion import LEAST_PARAMETERS, Fused, eager
 from dminimax.optim.parameters import FlatParameters
 
@@ -29,11 +30,21 @@ class MethodState:
         self.messages: set[str] = set()  # the tensors that hold what is in flight
         self.gossiped: dict[str, Tensor] = {}  # by channel
         self.transient: set[str] = set()  # the tensors that hold only for one graph
+        self.is_looking_ahead = False
         # All from the start, for tools that load only the keys that a fresh state has.
         self.counters: dict[str, float] = dict.fromkeys(
-            ("steps", "gradient_calls", "updates_x", "updates_y", "bytes/average"), 0
+            ("steps", "gradient_calls", "updates_x", "updates_y", "bytes/average", "missed"), 0
         )
         self._channels: dict[str, Channel] = {}
+
+    def is_shared(self, name: str) -> bool:
+        """A node's own is what holds only for its place in one graph, and its bad gradients."""
+        return name not in self.transient and name != "bad_gradients"
+
+    def note_missed_sum(self) -> None:
+        """Other members may have had it. The count tells their states from this one."""
+        counts = self.counters["missed"], self.counters["gradient_calls"]
+        self.counters["missed"] = zlib.crc32(b"%d %d" % counts)
 
     def fuse(self, player: str) -> Fuse:
         return Fused if self._compiles and self.players[player].size >= LEAST_PARAMETERS else eager
@@ -70,17 +81,19 @@ class MethodState:
         project: Callable[[], object] | None = None,
     ) -> Channel:
         """For a player's tensor, block by block, or for scalars."""
-        blocks: Sequence[slice] = self.players[player].blocks if player else [slice(None)]
+        columns = tensor.shape[1]
+        shapes = self.players[player].shapes if player else [(columns,)]
+        blocks = self.players[player].blocks if player else [slice(0, columns)]
         fuse = self.fuse(player) if player else eager
-        is_small = tensor.shape[1] <= _SMALL_SHARE * self.players["x"].size
+        is_small = columns <= _SMALL_SHARE * self.players["x"].size
         size: Any = "scalars" if player is None else "small" if is_small else "large"
         channel = self.gossip.channel(
-            tensor, blocks, kind, fuse, size=size, every=every, project=project
+            tensor, shapes, blocks, kind, fuse, size=size, every=every, project=project
         )
         for part, state in channel.state.items():
             self.keep(f"{part}_{name}", state)
             self.transient.add(f"{part}_{name}")
-            if part == "message":
+            if part in ("message", "codes"):
                 self.messages.add(f"{part}_{name}")
             else:
                 self.owners[f"{part}_{name}"] = str(player)
@@ -90,13 +103,13 @@ class MethodState:
     @contextmanager
     def same_round(self) -> Iterator[None]:
         before = [(channel, channel.moves) for channel in self._channels.values()]
-        for channel, _ in before:
-            channel.is_looking_ahead = True
+        self.is_looking_ahead = True
         try:
             yield
         finally:
+            self.is_looking_ahead = False
             for channel, moves in before:
-                channel.moves, channel.is_looking_ahead = moves, False
+                channel.moves = moves
 
     def bytes_sent(self) -> float:
         gossiped = sum(channel.bytes_sent for channel in self._channels.values())

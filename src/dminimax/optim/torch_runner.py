@@ -1,8 +1,7 @@
 """Running torch optimizers for one player: each node's step, and the gossip of its moments."""
 
 import copy
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,10 +9,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from dminimax.errors import DminimaxError
+from dminimax.gossip.channel import Channel
 from dminimax.methods.rule import Report
-from dminimax.methods.torch_optimizers import SECOND_MOMENTS, TorchOptimizer, stepsize_of
-from dminimax.network.channel import Channel
+from dminimax.methods.torch_optimizers import TorchOptimizer, stepsize_of
 from dminimax.optim.gradient import Gradient
+from dminimax.optim.plain import is_plain, plain
 from dminimax.optim.players import Group
 from dminimax.optim.state import MethodState
 
@@ -35,11 +35,12 @@ class TorchRunner:
     ) -> None:
         self._name, self._groups, self._optimizers = name, groups, optimizers
         self._player = player = state.players[name]
-        self._counters, self._places = state.counters, places
+        self._method, self._counters, self._places = method, state.counters, places
         self._parameters = [[_flat(each)[index] for index in places] for each in optimizers]
+        self.key, self._key_of_rest = f"optimizer_{name}", f"rest_of_optimizer_{name}"
         self.moments = {
-            key: state.vector(key, name, dtype=dtype)
-            for key, dtype in _second_moments(optimizers[0]).items()
+            key: state.vector(key, name, dtype=player.rows.dtype)
+            for key in method.second_moments(optimizers[0])
         }
         self._views = {key: player.by_node(player.in_spans(t)) for key, t in self.moments.items()}
         self._channels = [
@@ -48,8 +49,9 @@ class TorchRunner:
             if method.gossip_moments
         ]
         self.is_thinned = method.track_every > 1
+        self._wants_sparse = isinstance(optimizers[0], torch.optim.SparseAdam)
         self._targets: list[list[Tensor]] | None = None
-        self.is_coordinatewise = type(optimizers[0]) is not torch.optim.SGD
+        self.has_one_stepsize = method.has_one_stepsize
         self.knows_metric = all(
             stepsize_of(optimizers[0], group, self.moments, slice(0), 1) is not None
             for group in optimizers[0].param_groups
@@ -102,17 +104,36 @@ class TorchRunner:
             for optimizer, parameters in zip(self._optimizers, self._parameters, strict=True)
         ]
 
-    def restore(self, states: Sequence[Sequence[dict[str, Any]]]) -> None:
+    def local_tensors(self) -> list[list[Tensor]]:
+        """The tensors of that state, such as momentum, each with its copy on every node."""
+        return [
+            [optimizer.state[p][key] for optimizer, p in zip(self._optimizers, copies, strict=True)]
+            for copies in zip(*self._parameters, strict=True)
+            for key, value in self._optimizers[0].state.get(copies[0], {}).items()
+            if key not in (*self.moments, "step") and isinstance(value, Tensor)
+        ]
+
+    def save(self) -> dict[str, Sequence[Any]]:
+        """By key of a node's state, what each node has there."""
+        saved: dict[str, Sequence[Any]] = {self.key: self.local_states()}
+        if self._method.needs_mean_gradient:
+            saved[self._key_of_rest] = list(map(_beside_parameters, self._optimizers))
+        return saved
+
+    def restore(self, nodes: Sequence[Mapping[str, Any]]) -> None:
         """After the moments. The optimizer's own loading puts each value on its device."""
-        for row, (optimizer, saved) in enumerate(zip(self._optimizers, states, strict=True)):
-            state = {
-                place: copy.deepcopy(own)
-                | {key: views[row][index] for key, views in self._views.items() if key in own}
-                for index, (place, own) in enumerate(zip(self._places, saved, strict=True))
-                if own
-            }
-            groups = optimizer.param_groups
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        player = self._player
+        for optimizer, node in zip(self._optimizers, nodes, strict=True):
+            rest = copy.deepcopy(node.get(self._key_of_rest, {}))
+            state, groups = rest.pop("state", {}), optimizer.param_groups
+            for index, (place, own) in enumerate(zip(self._places, node[self.key], strict=True)):
+                for key, value in own.items():
+                    if value is None and (moment := node.get(f"{key}_{self._name}")) is not None:
+                        value = moment[player.columns(index)].view(player.shapes[index])
+                    state.setdefault(place, {})[key] = _on_cpu(value)
+            for group, options in zip(groups, rest.pop("param_groups", ()), strict=False):
+                group.update(options)
+            optimizer.load_state_dict(optimizer.state_dict() | rest | {"state": state})
             optimizer.param_groups = groups  # the very dicts, which Minimax has too
         self._adopt_moments()
 
@@ -120,14 +141,15 @@ class TorchRunner:
         player, spans = self._player, gradient.spans
         if self._name == "y":
             spans = [-span for span in spans]
-        elif not gradient.is_local:  # some optimizers write to the gradient
+        elif not gradient.is_spare:
             spans = [span.clone() for span in spans]
-        if self._targets is None and (outgoing is not None or player.stacked):
+        if self._targets is None and (outgoing is not None or not player.holds_all):
             self._targets = player.by_node(
                 player.in_spans(player.rows if outgoing is None else outgoing)
             )
         missing = self._adopt_moments()
         for row, gradients in enumerate(player.by_node(spans)):
+            gradients = [g.to_sparse(1) for g in gradients] if self._wants_sparse else gradients
             optimizer, parameters = self._optimizers[row], self._parameters[row]
             if optimizer.param_groups[0] is not self._groups[0]:
                 for inner, group in zip(optimizer.param_groups, self._groups, strict=True):
@@ -137,17 +159,25 @@ class TorchRunner:
                 p.grad is not None if gradient.is_local else p.requires_grad
                 for p in player.holders[0 if player.stacked else row]
             ]
-            own = [(parameter.data, parameter.grad) for parameter in parameters]
+            targets = self._targets[row] if self._targets else []
+            homes = [parameter.data for parameter in parameters] if targets else []
+            own = [parameter.grad for parameter in parameters]
             try:
-                for index, parameter in enumerate(parameters):
-                    if self._targets is not None:
-                        parameter.data = self._targets[row][index]
-                    parameter.grad = gradients[index] if wanted[index] else None
-                optimizer.step()
+                _point(parameters, targets)
+                for parameter, each, is_wanted in zip(parameters, gradients, wanted, strict=True):
+                    parameter.grad = each if is_wanted else None
+                self._method.step(optimizer)
+            except Exception as error:
+                if self._counters[f"updates_{self._name}"] > 1 or self.moments:
+                    raise
+                name = type(optimizer).__name__
+                raise DminimaxError(f"{name} cannot take a plain step(): {error}") from error
             finally:
-                for parameter, (data, earlier) in zip(parameters, own, strict=True):
-                    parameter.data, parameter.grad = data, earlier
-        self._adopt_moments(missing)
+                _point(parameters, homes)
+                for parameter, earlier in zip(parameters, own, strict=True):
+                    parameter.grad = earlier
+        if missing:
+            self._adopt_moments(missing)
 
     def _adopt_moments(self, missing: frozenset[int] = frozenset()) -> frozenset[int]:
         """Make each second moment a view of ours, and return the views that have none yet.
@@ -177,35 +207,21 @@ def _flat(optimizer: Optimizer) -> list[Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
+def _point(parameters: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    for parameter, target in zip(parameters, targets, strict=False):
+        parameter.data = target
+
+
 def _on_cpu(value: Any) -> Any:
     return value.to("cpu", copy=True) if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
-def _second_moments(optimizer: Optimizer) -> dict[str, torch.dtype]:
-    """torch makes its state lazily, so a twin with tiny parameters takes a step to show it."""
-    twin = object.__new__(type(optimizer))
-    vars(twin).update(vars(optimizer), state=defaultdict(dict), param_groups=[])
-    vars(twin).update({key: OrderedDict() for key in vars(twin) if key.endswith("_hooks")})
-    vars(twin).pop("step", None)  # a scheduler's wrapper, bound to the original
-    for group in optimizer.param_groups:
-        for like in [p for p in group["params"] if p.is_floating_point()][:1]:
-            tiny = like.new_ones([2] * like.ndim).requires_grad_()
-            tiny.grad = torch.ones_like(tiny)
-            twin.param_groups.append(group | {"params": [tiny]})
-            for key, value in optimizer.state.get(like, {}).items():  # Adagrad's is there already
-                is_shaped = isinstance(value, Tensor) and value.shape == like.shape and like.ndim
-                twin.state[tiny][key] = torch.ones_like(tiny) if is_shaped else copy.deepcopy(value)
-    try:
-        twin.step()
-    except Exception as error:
-        if not optimizer.state:
-            name = type(optimizer).__name__
-            raise DminimaxError(
-                f"{name} cannot take a plain step() on dense gradients, as Minimax needs: {error}"
-            ) from error
-    return {
-        key: state[key].dtype
-        for key in SECOND_MOMENTS
-        for parameter, state in (*twin.state.items(), *optimizer.state.items())
-        if key in state and getattr(state[key], "shape", None) == parameter.shape
-    }
+def _beside_parameters(optimizer: Optimizer) -> dict[str, Any]:
+    """Some optimizers count their steps, or estimate a distance, in their groups or elsewhere."""
+    whole = optimizer.state_dict()
+    whole["state"] = {k: each for k, each in whole.get("state", {}).items() if isinstance(k, str)}
+    whole["param_groups"] = [
+        {key: each for key, each in group.items() if key != "params" and is_plain(each)}
+        for group in whole.get("param_groups", ())
+    ]
+    return plain({key: copy.deepcopy(each) for key, each in whole.items() if is_plain(each)})

@@ -11,6 +11,8 @@ from dminimax.problems.networks import ModelOptions
 from dminimax.problems.ranking import area_under_curve, count_in_bins, in_fixed_bins
 from dminimax.problems.supervised import Positive, Supervised, numbered, positive_mask, shares_of
 
+_FLAT, _PULL = 10.0, 0.1  # where the sigmoid is flat, and the slope that brings a wrong logit back
+
 
 class AUC(Supervised):
     """The square loss over (positive, negative) pairs, in a form that needs no pairs.
@@ -45,13 +47,17 @@ class AUC(Supervised):
 
     def loss(self, batch: Any) -> Tensor:
         inputs, labels, _ = self.unpack(batch)
-        scores, p, alpha = self.predict(inputs)[:, 0].sigmoid(), self._share, self.y[0]
+        logits = self.predict(inputs)[:, 0]
+        scores, p, alpha = logits.sigmoid(), self._share, self.y[0]
         margins = 2 * (1 + alpha) * scores
         costs = torch.where(
             self.is_positive[labels],
             (1 - p) * ((scores - self.x.a).square() - margins),
             p * ((scores - self.x.b).square() + margins),
         )
+        # Without this, one long step could leave every score where the sigmoid has no slope.
+        wrongness = torch.where(self.is_positive[labels], -logits, logits)
+        costs = costs + _PULL * p * (1 - p) * (wrongness - _FLAT).relu()
         return costs.mean() - p * (1 - p) * alpha.square()
 
     def tally(

@@ -43,10 +43,8 @@ class Fair(Supervised):
         slack: options.NonNegative = 0.02,
         **model: Unpack[ModelOptions],
     ) -> None:
-        names, shares = (
-            numbered(len(class_counts), class_names),
-            shares_of(group_counts, group_shares),
-        )
+        names = numbered(len(class_counts), class_names)
+        shares = shares_of(group_counts, group_shares)
         is_positive = positive_mask(positive, names, shares_of(class_counts, None))
         super().__init__(shape, names, bounded, None, model)
         self.y = nn.Parameter(torch.zeros(2, len(shares)))

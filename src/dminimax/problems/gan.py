@@ -13,11 +13,7 @@ from dminimax.errors import DminimaxError, OptionError
 from dminimax.problem import Problem
 from dminimax.problems.gan_classifiers import load_classifier, train_classifier
 from dminimax.problems.gan_scores import ClassifierScorer, InceptionScorer, Scorer
-from dminimax.settings.options import (
-    Count,
-    NonNegative,
-    checked,
-)
+from dminimax.settings.options import Count, NonNegative, checked
 from dminimax.settings.randomness import generator
 
 _GRID_SAMPLES = 64

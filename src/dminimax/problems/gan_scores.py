@@ -1,7 +1,7 @@
 """Fréchet distance and inception-style score. The real images enter only through sums."""
 
 import math
-import warnings
+import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
 import torch
@@ -24,9 +24,6 @@ class Scorer:
         """Features and logits of images in [0, 1]."""
         raise NotImplementedError
 
-    def distance(self, real: Moments, fake: Moments) -> float:
-        raise NotImplementedError
-
     def scores(self, logits: Tensor) -> dict[str, float]:
         raise NotImplementedError
 
@@ -41,7 +38,7 @@ class Scorer:
         metrics = self.scores(torch.cat(logits).double().cpu())
         if real["count"] >= 2:
             diverged = not fake["sum"].isfinite().all()
-            metrics[self.distance_name] = math.nan if diverged else self.distance(real, fake)
+            metrics[self.distance_name] = math.nan if diverged else _frechet(real, fake)
         return metrics
 
     def _moments(self, batches: Iterable[Tensor]) -> dict[str, Tensor]:
@@ -82,21 +79,25 @@ class ClassifierScorer(Scorer):
             logits = self._classifier(images)
         return features[-1], logits
 
-    def distance(self, real: Moments, fake: Moments) -> float:
-        (real_mean, real_covariance), (fake_mean, fake_covariance) = map(_gaussian, (real, fake))
-        # tr √(AB) from the symmetric √A B √A, which stays real when a covariance is singular.
-        variances, axes = torch.linalg.eigh(real_covariance)
-        root = axes * variances.clamp(min=0).sqrt()
-        overlap = torch.linalg.eigvalsh(root.T @ fake_covariance @ root).clamp(min=0).sqrt().sum()
-        spread = real_covariance.trace() + fake_covariance.trace() - 2 * overlap
-        return float((real_mean - fake_mean).square().sum() + spread)
-
     def scores(self, logits: Tensor) -> dict[str, float]:
-        beliefs = logits.softmax(1)
-        entropy = torch.special.entr
-        score = (entropy(beliefs.mean(0)).sum() - entropy(beliefs).sum(1).mean()).exp()
-        rarest = logits.argmax(1).bincount(minlength=logits.shape[1]).min()
-        return {"classifier_score": float(score), "rarest_class_share": int(rarest) / len(logits)}
+        rarest = int(logits.argmax(1).bincount(minlength=logits.shape[1]).min())
+        return {"classifier_score": _score(logits), "rarest_class_share": rarest / len(logits)}
+
+
+def _score(logits: Tensor) -> float:
+    """High where each image shows one class clearly, and all of them show every class."""
+    beliefs, entropy = logits.softmax(1), torch.special.entr
+    return float((entropy(beliefs.mean(0)).sum() - entropy(beliefs).sum(1).mean()).exp())
+
+
+def _frechet(real: Moments, fake: Moments) -> float:
+    (real_mean, real_covariance), (fake_mean, fake_covariance) = map(_gaussian, (real, fake))
+    # tr √(AB) from the symmetric √A B √A, which stays real when a covariance is singular.
+    variances, axes = torch.linalg.eigh(real_covariance)
+    root = axes * variances.clamp(min=0).sqrt()
+    overlap = torch.linalg.eigvalsh(root.T @ fake_covariance @ root).clamp(min=0).sqrt().sum()
+    spread = real_covariance.trace() + fake_covariance.trace() - 2 * overlap
+    return float((real_mean - fake_mean).square().sum() + spread)
 
 
 def _gaussian(moments: Moments) -> tuple[Tensor, Tensor]:
@@ -106,7 +107,7 @@ def _gaussian(moments: Moments) -> tuple[Tensor, Tensor]:
 
 
 class InceptionScorer(Scorer):
-    """torchmetrics' FID and inception score, sharing one pass through its Inception network."""
+    """FID and the inception score, sharing one pass through torchmetrics' Inception network."""
 
     distance_name = "fid"
     dimension = 2048
@@ -117,11 +118,8 @@ class InceptionScorer(Scorer):
         try:
             from torchmetrics.image.fid import FrechetInceptionDistance
 
-            self._fid = FrechetInceptionDistance(
-                antialias=False,  # published scores resize as TensorFlow 1 did
-                sync_on_compute=False,
-                compute_with_cache=False,
-            )
+            # Published scores resize as TensorFlow 1 did, without antialiasing.
+            self._inception = FrechetInceptionDistance(antialias=False).inception
         except ImportError as error:
             raise OptionError(
                 "scores=inception needs the extra: pip install torchmetrics torch-fidelity"
@@ -132,30 +130,14 @@ class InceptionScorer(Scorer):
                 f"torch-fidelity's weights-inception-2015-12-05-6726825d.pth into "
                 f"{torch.hub.get_dir()}/checkpoints, or use scores=classifier"
             ) from error
-        self._inception = self._fid.inception.to(device)
+        self._inception.to(device)
 
     def embed(self, images: Tensor) -> tuple[Tensor, Tensor]:
         features = self._inception((255 * images).round().byte().expand(-1, 3, -1, -1))
         # By convention the inception score leaves out the last layer's bias.
         return features, features @ self._inception.get_parameter("fc.weight").T
 
-    def distance(self, real: Moments, fake: Moments) -> float:
-        for side, moments in (("real", real), ("fake", fake)):
-            setattr(self._fid, f"{side}_features_num_samples", moments["count"])
-            setattr(self._fid, f"{side}_features_sum", moments["sum"])
-            setattr(self._fid, f"{side}_features_cov_sum", moments["products"])
-        self._fid.orig_dtype = torch.float64
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*was called before the ``update``")
-            return float(self._fid.compute())
-
     def scores(self, logits: Tensor) -> dict[str, float]:
-        from torchmetrics.image.inception import InceptionScore
-
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*will save all extracted features")
-            metric = InceptionScore(nn.Identity(), sync_on_compute=False)
-        metric.update(logits)
-        with torch.random.fork_rng(devices=[]):  # it shuffles the samples into ten splits
-            torch.default_generator.manual_seed(0)
-            return {"inception_score": float(metric.compute()[0])}
+        """The mean over ten random splits, by convention."""
+        order = torch.randperm(len(logits), generator=torch.Generator().manual_seed(0))
+        return {"inception_score": statistics.fmean(map(_score, logits[order].chunk(10)))}

@@ -23,7 +23,6 @@ class Network:
     reads_text: bool = False
     is_ours: bool = False
     is_frozen: bool = False
-    batchable: bool = False
 
     def prepare(self, images: Tensor) -> Tensor:
         if self.side is not None and images.shape[2:] != (self.side, self.side):

@@ -9,11 +9,7 @@ from pydantic import Field
 from torch import nn
 
 from dminimax.errors import OptionError, suggest
-from dminimax.settings.options import (
-    Count,
-    check,
-    checked,
-)
+from dminimax.settings.options import Count, check, checked
 
 Norm = Literal["none", "batch", "group"]
 MAX_WIDTH = {"mlp": 16_384, "cnn": 1_024, "tiada_cnn": 512}

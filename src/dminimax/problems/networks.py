@@ -71,7 +71,6 @@ def build_network(
         seen = shape if image_size is None else (shape[0], image_size, image_size)
         module = build_model(model, seen, len(outputs), width=width, norm=norm)
         network = Network(module, libraries.last_linear(module), is_ours=is_ours)
-        network.batchable = is_ours
     network.side = image_size or network.side
     if not bounded:  # they have been normalised already
         network.normalisation = None
@@ -98,7 +97,7 @@ def _freeze_backbone(network: Network, rank: int | None, targets: list[str] | st
             parameter.requires_grad_(False)
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):  # its statistics are frozen too
             layer.eval()
-    network.batchable, network.is_frozen = False, True
+    network.is_frozen = True
     if rank is None:
         return
     with requiring("peft"):

@@ -8,12 +8,7 @@ from torch import Tensor
 
 from dminimax.errors import DminimaxError
 from dminimax.problems.quadratic_form import Coefficients, QuadraticForm
-from dminimax.settings.options import (
-    Count,
-    NonNegative,
-    Positive,
-    checked,
-)
+from dminimax.settings.options import Count, NonNegative, Positive, checked
 from dminimax.settings.randomness import generator
 
 MAX_COEFFICIENTS = 100_000_000

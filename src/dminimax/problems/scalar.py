@@ -10,13 +10,7 @@ from pydantic import Field
 
 from dminimax.errors import DminimaxError
 from dminimax.problems.quadratic_form import Coefficients, QuadraticForm
-from dminimax.settings.options import (
-    Count,
-    NonNegative,
-    Number,
-    Positive,
-    checked,
-)
+from dminimax.settings.options import Count, NonNegative, Number, Positive, checked
 from dminimax.settings.randomness import generator
 
 # The counterexample's coefficients grow as 2^(1/|2α − 1|), so exponents nearer to ½ overflow.

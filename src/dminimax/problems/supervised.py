@@ -37,7 +37,8 @@ class Supervised(Problem):
         self._network = build_network(self._shape, self._outputs, bounded, **options)
         self._is_known_to_fit = False
         self.x = self._network.module
-        self.batchable, self.shares_frozen = self._network.batchable, self._network.is_frozen
+        self.shares_frozen = self._network.is_frozen
+        self.batchable = self._network.is_ours and not self._network.is_frozen
 
     def unpack(self, batch: Any) -> tuple[Inputs, Tensor, Tensor]:
         """The inputs, labels and groups. Where the data has no groups, the labels serve."""

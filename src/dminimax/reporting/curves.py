@@ -1,6 +1,6 @@
 """Figures of training as it went on."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -125,16 +125,15 @@ def mark_stop(axes: Axes, x: float, y: float, colour: str) -> None:
 
 def _lines(comparison: Comparison, panels: str | None, x: str, y: str) -> dict[str, list[_Line]]:
     colours = group_colours(comparison, panels)
-
-    def lines_of(groups: list[Group]) -> Iterator[_Line]:
+    lines: dict[str, list[_Line]] = {}
+    for title, groups in comparison.split(panels).items():
+        lines[title] = []
         for group in groups:
-            curves = {run: c for run in group.runs if len(c := metrics.curve(run, x, y))}
-            if curves:
+            if curves := {run: c for run in group.runs if len(c := metrics.curve(run, x, y))}:
                 label = comparison.label(group, without=[panels])
                 finished = [run.summary is not None for run in curves]
-                yield _Line(label, colours[group], list(curves.values()), finished)
-
-    return {title: list(lines_of(groups)) for title, groups in comparison.split(panels).items()}
+                lines[title].append(_Line(label, colours[group], [*curves.values()], finished))
+    return lines
 
 
 def _framed(layers: list[dict[str, list[_Line]]]) -> list[np.ndarray]:

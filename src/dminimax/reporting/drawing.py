@@ -34,10 +34,9 @@ def draw_graph(nodes: int, edges: Sequence[Sequence[int]], title: str) -> Figure
     radius *= 0.7 if columns and nodes > 16 else 1
     # Dense graphs fade, so that their pattern shows and not a solid disc.
     opacity = float(np.clip(14 / math.sqrt(graph.number_of_edges() + 1), 0.06, 0.9))
-    if columns:
-        axes.add_collection(_lines([_lattice_path(places, link) for link in two_way], 0.9))
-    else:
-        axes.add_collection(_lines([places[list(link)] for link in two_way], opacity))
+    paths = [_lattice_path(places, link) if columns else places[list(link)] for link in two_way]
+    width, alpha = 1.1 if len(paths) < 150 else 0.5, 0.9 if columns else opacity
+    axes.add_collection(LineCollection(paths, colors=_EDGE_COLOUR, lw=width, alpha=alpha, zorder=1))
     if one_way:
         _draw_arrows(axes, places[np.array(one_way)], radius, opacity)
     _draw_nodes(axes, places, radius)
@@ -101,11 +100,6 @@ def _typical_gap(places: np.ndarray) -> float:
 
     distances, _ = KDTree(places).query(places, k=2)
     return float(np.median(distances[:, 1]))
-
-
-def _lines(paths: list[np.ndarray], opacity: float) -> LineCollection:
-    width = 1.1 if len(paths) < 150 else 0.5
-    return LineCollection(paths, colors=_EDGE_COLOUR, linewidths=width, alpha=opacity, zorder=1)
 
 
 def _draw_arrows(axes: Axes, ends: np.ndarray, radius: float, opacity: float) -> None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from dminimax.reporting import curves, metrics, portraits, style
 from dminimax.reporting.finals import draw_final
 from dminimax.reporting.grouping import Comparison
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 from dminimax.reporting.timeline import draw_timeline
 
 _MOST_PORTRAITS = 12
@@ -41,12 +41,13 @@ class Gallery:
         ]
 
     def sections(self) -> dict[str, list[Picture]]:
+        network = [n for n in metrics.NETWORK if n != "skipped_gradients" or self._moves(n)]
         with style.theme():
             sections = {
                 "Sweep": list(self._sweep()),
                 "Results": [*self._curves(metrics.RESULTS), *self._paths()],
                 "Stepsizes": [*self._stepsizes(), *self._curves(metrics.INCONSISTENCY)],
-                "Consensus": list(self._curves(filter(self._is_news, metrics.NETWORK))),
+                "Consensus": list(self._curves(network)),
                 "Sites": list(self._timelines()),
                 "Samples": list(self._samples()),
                 "Graph and data": [
@@ -61,9 +62,6 @@ class Gallery:
     def _moves(self, metric: str) -> bool:
         return any(row.get(metric) for run in self._runs for row in run.metrics)
 
-    def _is_news(self, metric: str) -> bool:
-        return metric != "skipped_gradients" or self._moves(metric)
-
     def _sweep(self) -> Iterator[Picture]:
         if self._final is None:
             return
@@ -76,12 +74,9 @@ class Gallery:
         for metric in filter(self._logged.__contains__, names):
             draw = partial(curves.draw_metric, self._comparison, self._panels, metric)
             files = style.figure_files(draw(metrics.AXES[self._against]))
-            versions = {
-                axis: files["png"]
-                if axis == self._against
-                else style.figure_png(draw(metrics.AXES[axis]))
-                for axis in self.axes
-            }
+            others = [axis for axis in self.axes if axis != self._against]
+            versions = {axis: style.figure_png(draw(metrics.AXES[axis])) for axis in others}
+            versions[self._against] = files["png"]
             yield Picture(self._file_name(metric), metrics.title(metric), versions, files)
 
     def _paths(self) -> Iterator[Picture]:
@@ -114,7 +109,7 @@ class Gallery:
             yield Picture(name, "Samples", {"": png}, {"png": png}, caption)
 
     def _portraits(
-        self, kind: str, field: str, draw: Callable[[Run], Figure | None]
+        self, kind: str, field: str, draw: Callable[[RunFolder], Figure | None]
     ) -> Iterator[Picture]:
         """One picture for each distinct value of a field of run.json."""
         sharing: dict[Any, list[str]] = {}

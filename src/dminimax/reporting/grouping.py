@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dminimax.errors import DminimaxError, suggest
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
 _CHOICES = ("method", "problem", "data", "graph", "partition", "project_y", "project_x")
 _BOOKKEEPING = {
@@ -17,6 +17,7 @@ _BOOKKEEPING = {
     "out",
     "peers",
     "procs",
+    "quorum",
     "resume",
     "seed",
     "start_timeout",
@@ -28,10 +29,10 @@ _BOOKKEEPING = {
 @dataclass(frozen=True, eq=False)
 class Group:
     settings: dict[str, Any]  # by dotted key; "method" holds a name such as "dadast"
-    runs: list[Run]
+    runs: list[RunFolder]
 
     @property
-    def unfinished(self) -> list[Run]:
+    def unfinished(self) -> list[RunFolder]:
         return [run for run in self.runs if run.summary is None]
 
 
@@ -63,7 +64,7 @@ class Comparison:
         return panels
 
 
-def compare(runs: Sequence[Run], asked: Sequence[str] = ()) -> Comparison:
+def compare(runs: Sequence[RunFolder], asked: Sequence[str] = ()) -> Comparison:
     """Group the runs. The `asked` keys, which a plot is to be laid out by, always count."""
     flat = [{"project_x": "none"} | _flatten(run.config) for run in runs]
     known = list(dict.fromkeys(key for settings in flat for key in settings))
@@ -115,7 +116,7 @@ def _flatten(config: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _by_preference(keys: list[str], asked: Sequence[str], runs: Sequence[Run]) -> list[str]:
+def _by_preference(keys: list[str], asked: Sequence[str], runs: Sequence[RunFolder]) -> list[str]:
     """Choices first, as their options differ by mere defaults; then what the user swept."""
     overrides = [set(run.overrides()) for run in runs]
     varying = set.union(*overrides) - set.intersection(*overrides)

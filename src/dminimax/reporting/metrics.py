@@ -9,7 +9,7 @@ import numpy as np
 
 from dminimax.errors import DminimaxError
 from dminimax.reporting.grouping import is_number
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
 RESULTS = {
     "test_accuracy": "Test accuracy",
@@ -93,7 +93,7 @@ def metric_names(rows: Iterable[Mapping[str, Any]]) -> list[str]:
     return [name for name in TITLES if name in found] + sorted(found - TITLES.keys())
 
 
-def curve(run: Run, x: str, y: str) -> np.ndarray:
+def curve(run: RunFolder, x: str, y: str) -> np.ndarray:
     """Rows of (step, x, y), wherever the run logged both as numbers."""
     rows = {row["step"]: row for row in run.metrics if row.get(y) is not None}
     for (step, row), name in itertools.product(rows.items(), (x, y)):
@@ -126,7 +126,7 @@ def thin(rows: Any) -> np.ndarray:
     return np.asarray(rows)[np.unique(places.round().astype(int)) - 1]
 
 
-def final_values(runs: Iterable[Run], metric: str) -> np.ndarray:
+def final_values(runs: Iterable[RunFolder], metric: str) -> np.ndarray:
     """The metric's last value in each run that finished and has one."""
     values = np.array([number(run.summary.get(metric)) for run in runs if run.summary])
     return values[~np.isnan(values)]

@@ -15,7 +15,7 @@ from dminimax.reporting import table_files, tables
 from dminimax.reporting.curves import group_colours
 from dminimax.reporting.gallery import Gallery
 from dminimax.reporting.grouping import compare
-from dminimax.reporting.run_folder import Run, find_runs
+from dminimax.reporting.run_folder import RunFolder, find_runs
 from dminimax.reporting.sites import join_sites
 
 _MOST_PANELS = 24
@@ -24,9 +24,7 @@ _MOST_PANELS = 24
 def report(folders: Sequence[str | Path], out: str | None = None, **options: Any) -> None:
     """Of every run below these folders. An option that is None has its default."""
     runs = join_sites(find_runs(folders))
-    folder = (
-        Path(folders[0]).expanduser() / "report" if out is None else Path(str(out)).expanduser()
-    )
+    folder = Path(str(Path(folders[0], "report") if out is None else out)).expanduser()
     if out is None and folder.is_symlink():  # someone else's folder must not choose where we write
         raise DminimaxError(f"{folder} is a link; name the report's folder with --out")
     page = write_report(runs, folder, **{k: str(v) for k, v in options.items() if v is not None})
@@ -36,7 +34,7 @@ def report(folders: Sequence[str | Path], out: str | None = None, **options: Any
 
 
 def write_report(
-    runs: Sequence[Run],
+    runs: Sequence[RunFolder],
     out: Path,
     *,
     against: str = "steps",

@@ -11,7 +11,7 @@ from dminimax.errors import DminimaxError
 from dminimax.reporting import metrics, style
 from dminimax.reporting.drawing import draw_graph
 from dminimax.reporting.grouping import is_number
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
 _MOST_DRAWN_NODES = 5000
 _MOST_NAMED_CLASSES = 20
@@ -19,9 +19,9 @@ _MOST_NODE_CURVES = 100
 _MOST_SAMPLE_PIXELS = 8192**2
 
 
-def draw_run_graph(run: Run) -> Figure | None:
+def draw_run_graph(run: RunFolder) -> Figure | None:
     graph = run.manifest.get("graph") or {"edges": None}
-    try:
+    with run.reading("run.json", "the graph"):
         if graph["edges"] is None or graph["nodes"] > _MOST_DRAWN_NODES:
             return None
         nodes, edges = graph["nodes"], graph["edges"]
@@ -29,20 +29,16 @@ def draw_run_graph(run: Run) -> Figure | None:
             raise ValueError("an edge names a node that is not there")
         rho = f", ρ = {graph['rho']:.4g}" if is_number(graph.get("rho")) else ""
         return draw_graph(nodes, edges, f"{style.plain(str(graph['name']), 24)}, n = {nodes}{rho}")
-    except (KeyError, TypeError, ValueError) as error:
-        raise _damaged(run, "run.json", "the graph", error) from error
 
 
-def draw_labels(run: Run) -> Figure | None:
+def draw_labels(run: RunFolder) -> Figure | None:
     """Shares show a small node's classes as clearly as a large one's; the bars give the sizes."""
     if not run.manifest.get("label_counts"):
         return None
-    try:
+    with run.reading("run.json", "label_counts"):
         counts = np.array(run.manifest["label_counts"], dtype=np.int64)
         nodes, classes = counts.shape
         names = [style.plain(str(name), 16) for name in run.manifest.get("class_names") or []]
-    except (OverflowError, TypeError, ValueError) as error:
-        raise _damaged(run, "run.json", "label_counts", error) from error
     if not classes:
         return None
     sizes = counts.sum(axis=1)
@@ -64,7 +60,7 @@ def draw_labels(run: Run) -> Figure | None:
     return figure
 
 
-def draw_node_stepsizes(runs: dict[str, Run]) -> Figure | None:
+def draw_node_stepsizes(runs: dict[str, RunFolder]) -> Figure | None:
     """A line for each node, so that inconsistent stepsizes fan out."""
     tables = {name: table for name, run in runs.items() if len(table := _node_stepsizes(run))}
     if not tables:
@@ -79,13 +75,11 @@ def draw_node_stepsizes(runs: dict[str, Run]) -> Figure | None:
     return figure
 
 
-def _node_stepsizes(run: Run) -> np.ndarray:
+def _node_stepsizes(run: RunFolder) -> np.ndarray:
     rows = [row for row in run.read_node_metrics() if row.get("stepsize_x") and row["step"] > 0]
-    try:
+    with run.reading("nodes.jsonl", "stepsize_x"):
         lists = [[row["step"], *row["stepsize_x"]] for row in metrics.thin(rows)]
         table = np.array([[metrics.number(value) for value in row] for row in lists])
-    except (TypeError, ValueError) as error:
-        raise _damaged(run, "nodes.jsonl", "stepsize_x", error) from error
     return table[~np.isnan(table).any(axis=1)] if rows else table
 
 
@@ -98,7 +92,3 @@ def samples_png(path: Path) -> bytes:
             return style.image_png(image.convert("RGB"))
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise DminimaxError(f"{path} cannot be read as a PNG: {error}") from error
-
-
-def _damaged(run: Run, name: str, part: str, error: Exception) -> DminimaxError:
-    return DminimaxError(f"{run.folder / name} is damaged: {part} cannot be read ({error})")

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,13 +18,13 @@ _MOST_CONFIG_VALUES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class RunFolder:
     folder: Path
     manifest: dict[str, Any]
     config: dict[str, Any]
     metrics: list[dict[str, Any]]
     summary: dict[str, Any] | None  # None while the run is unfinished, or if it diverged
-    sites: Sequence["Run"] = ()  # among peers, the folders that make up this run
+    sites: Sequence["RunFolder"] = ()  # among peers, the folders that make up this run
 
     def read_node_metrics(self) -> list[dict[str, Any]]:
         """The rows of nodes.jsonl, read on demand as they grow with the number of nodes."""
@@ -34,26 +35,33 @@ class Run:
 
     def overrides(self) -> list[str]:
         """As the user typed them."""
-        overrides = self.manifest.get("overrides", [])
-        if not isinstance(overrides, list):
-            raise DminimaxError(
-                f"{self.folder / 'run.json'} is damaged: overrides should be a list"
-            )
+        if not isinstance(overrides := self.manifest.get("overrides", []), list):
+            file = self.folder / "run.json"
+            raise DminimaxError(f"{file} is damaged: overrides should be a list")
         return list(map(str, overrides))
+
+    @contextmanager
+    def reading(self, name: str, part: str) -> Iterator[None]:
+        """Around the use of a part of a file, which may hold anything."""
+        try:
+            yield
+        except (LookupError, OverflowError, TypeError, ValueError) as error:
+            cause = f"{part} cannot be read ({error})"
+            raise DminimaxError(f"{self.folder / name} is damaged: {cause}") from error
 
     def last_samples(self) -> Path | None:
         names = [path.name for path in self.folder.glob("samples/step-*.png")]
         return _inside(self.folder, f"samples/{max(names)}") if names else None
 
 
-def read_run(folder: str | Path) -> Run:
+def read_run(folder: str | Path) -> RunFolder:
     folder = _existing(folder)
     if not (folder / "run.json").exists():
         raise DminimaxError(f"{folder} is not a run folder: it has no run.json")
     manifest = _read_mapping(folder, "run.json", json.loads)
     _check_format(manifest.get("format"), folder)
     finished = (folder / "summary.json").exists()
-    return Run(
+    return RunFolder(
         folder=folder,
         manifest=manifest,
         config=_read_mapping(folder, "config.yaml", _parse_yaml),
@@ -62,7 +70,7 @@ def read_run(folder: str | Path) -> Run:
     )
 
 
-def find_runs(paths: Iterable[str | Path]) -> list[Run]:
+def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
     """Every run at or below the given folders, once each, in the order of a sweep's jobs."""
     folders: dict[Path, Path] = {}
     for path in paths:
@@ -152,15 +160,11 @@ def _read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
         if not line.strip():
             continue
         try:
-            rows.append(_parse_row(line, f"{folder / name}, line {number},"))
+            row = _parse_mapping(line, json.loads, where := f"{folder / name}, line {number},")
+            if not isinstance(row.get("step"), int):
+                raise DminimaxError(f"{where} is damaged: its step is missing or not an integer")
+            rows.append(row)
         except DminimaxError:
             if number < len(lines):  # a last line with no newline was torn by a kill
                 raise
     return rows
-
-
-def _parse_row(line: str, where: str) -> dict[str, Any]:
-    row = _parse_mapping(line, json.loads, where)
-    if not isinstance(row.get("step"), int):
-        raise DminimaxError(f"{where} is damaged: its step is missing or not an integer")
-    return row

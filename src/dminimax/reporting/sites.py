@@ -4,13 +4,13 @@ from dataclasses import replace
 from typing import Any
 
 from dminimax.reporting.metrics import number
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
 
-def join_sites(runs: list[Run]) -> list[Run]:
+def join_sites(runs: list[RunFolder]) -> list[RunFolder]:
     """A node that comes a second time belongs to another run with the same settings."""
-    networks: list[dict[str, Run]] = []
-    joined: list[Run] = []
+    networks: list[dict[str, RunFolder]] = []
+    joined: list[RunFolder] = []
     for run in runs:
         name, node = run.manifest.get("network"), str(run.config.get("node"))
         if name is None:
@@ -25,7 +25,7 @@ def join_sites(runs: list[Run]) -> list[Run]:
     return joined + [_as_one([*sites.values()]) for sites in networks]
 
 
-def _as_one(sites: list[Run]) -> Run:
+def _as_one(sites: list[RunFolder]) -> RunFolder:
     """Where sites were apart, the larger group speaks for the network."""
     rows = sorted((row for site in sites for row in site.metrics), key=_company)
     by_step = {row["step"]: row for row in rows}

@@ -10,56 +10,47 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from dminimax.errors import DminimaxError
-from dminimax.peers.addresses import MOST_SITES
 from dminimax.reporting import style
-from dminimax.reporting.run_folder import Run
+from dminimax.reporting.run_folder import RunFolder
 
-_COLOURS = {"away": "#fde3d5", "slow": "#9cc3ee", "live": style.BLUE}
-_MOST_COLUMNS = 2000
+_COLOURS = {"away": "#fde3d5", "live": style.BLUE}
+_MOST_ROWS, _MOST_COLUMNS = 10_000, 2000
 
 
-def states(run: Run) -> tuple[np.ndarray, np.ndarray]:
+def states(run: RunFolder) -> tuple[np.ndarray, np.ndarray]:
     """The steps at which something changed, and [node, stretch] places in `_COLOURS`."""
     spans = [span for site in run.sites for span in _spans(site)]
     bounds = np.unique([step for span in spans for step in span[:2]])
     bounds = np.append(bounds[: -1 : 1 + len(bounds) // _MOST_COLUMNS], bounds[-1:])
-    nodes = min(run.config["nodes"], MOST_SITES)
+    nodes = min(run.config["nodes"], _MOST_ROWS)
     table = np.full((nodes, max(0, len(bounds) - 1)), np.nan)
     for start, stop, row in sorted(spans, key=lambda span: len(span[2]["live"])):
         columns = slice(*np.searchsorted(bounds, [start, stop]))  # the largest group paints last
         table[:, columns] = 0
-        table[row["live"], columns] = 2
-        table[row["slow"], columns] = 1
+        table[row["live"] + row.get("slow", []), columns] = 1  # an older folder has slow sites
     return bounds, table
 
 
-def draw_timeline(run: Run) -> Figure | None:
-    if not run.sites:
-        return None
-    try:
+def draw_timeline(run: RunFolder) -> Figure | None:
+    with run.reading("members.jsonl", "a row here or at another of its sites"):
         bounds, table = states(run)
-    except (IndexError, KeyError, OverflowError, TypeError, ValueError) as error:
-        raise DminimaxError(
-            f"members.jsonl is damaged in {run.folder} or at another of its sites: {error!r}"
-        ) from error
     if not table.size:
         return None
     figure = Figure(figsize=(7.2, 2.8), layout="constrained")
     figure.suptitle("Who was alive", x=0.02, ha="left", fontsize=10.5, weight="bold")
     axes, rows = figure.subplots(), np.arange(len(table) + 1) - 0.5
     colours = ListedColormap([*_COLOURS.values()])
-    axes.pcolormesh(bounds, rows, table, cmap=colours, vmin=0, vmax=2, rasterized=True)
+    axes.pcolormesh(bounds, rows, table, cmap=colours, vmin=0, vmax=1, rasterized=True)
     if len(table) <= 32:
         axes.hlines(rows, bounds[0], bounds[-1], color="white")
     axes.set(xlabel="Steps", ylabel="Node", ylim=(rows[-1], rows[0]))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     keys = [Patch(color=colour, label=name) for name, colour in reversed(_COLOURS.items())]
-    figure.legend(handles=keys, loc="outside upper right", ncols=3)
+    figure.legend(handles=keys, loc="outside upper right", ncols=2)
     return figure
 
 
-def _spans(site: Run) -> Iterator[tuple[int, int, dict[str, Any]]]:
+def _spans(site: RunFolder) -> Iterator[tuple[int, int, dict[str, Any]]]:
     """A site that joins anew was away before, so its last view holds only as far as it logged."""
     logged = [row["step"] for row in site.metrics]
     for row, after in itertools.pairwise([*site.read_members(), {"step": np.inf, "joins": True}]):

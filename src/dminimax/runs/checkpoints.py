@@ -14,11 +14,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from dminimax.cluster.processes import Processes
+from dminimax.comm.processes import Processes
 from dminimax.errors import DminimaxError, LostContact
 from dminimax.runs.storage import deserialize, read_whole, serialize, write_whole
 
-FORMAT = 2
+FORMAT = 3
 _STEP_FOLDER = re.compile(r"step-(\d+)")
 _NODES_FILE = re.compile(r"nodes-(\d+)-(\d+)\.([0-9a-f]+)\.pt")
 
@@ -41,8 +41,9 @@ class Checkpoints:
         """Once every process has written."""
         write_whole(self._folder(step) / "complete", b"")
 
-    def discard_old(self) -> None:
-        """Once the newest is complete on every host."""
+    def discard_others(self, step: int) -> None:
+        """Once this one is complete on every host."""
+        self.discard_after(step)
         for _, old in sorted(self._folders().items())[: -self._keep]:
             shutil.rmtree(old, ignore_errors=True)  # on a shared disk, others are at it too
 
@@ -67,20 +68,16 @@ class Checkpoints:
                 raise DminimaxError(f"{self._root} was written by a newer dminimax; upgrade it")
             if faults and self._processes.rank == 0:
                 _logger.warning("Falling back to the checkpoint of step %d: %s", step, faults[0])
-            return parts
+            return list(map(_in_current_format, parts))
         if faults:
             raise DminimaxError(f"no checkpoint can be resumed from: {faults[0]}")
         return None
 
-    def exist(self) -> bool:
-        return any(self._root.glob("step-*/complete"))
-
     def discard_after(self, step: int) -> None:
-        """Drop the damaged or partial checkpoints of steps that are about to be run again."""
-        with self._processes.sharing_errors():
-            for later, folder in self._folders().items():
-                if later > step:
-                    shutil.rmtree(folder, ignore_errors=True)
+        """Those that are damaged, partial or given up, of steps that are to be taken again."""
+        for later, folder in self._folders().items():
+            if later > step:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _folder(self, step: int) -> Path:
         return self._root / f"step-{step:08d}"
@@ -99,6 +96,26 @@ class Checkpoints:
         if missing:
             raise DminimaxError(f"{folder} has no file for node {min(missing)}")
         return parts
+
+
+def has_checkpoint(out: Path) -> bool:
+    return any(out.glob("checkpoints/step-*/complete"))
+
+
+def _in_current_format(file: dict[str, Any]) -> dict[str, Any]:
+    """Formats 1 and 2 had the optimizer's state apart from the rest, and 1 lacks some keys."""
+    if file["format"] == FORMAT:
+        return file
+    state = file["optimizer"] | {key: file[key] for key in ("seconds", "evaluated_step", "draws")}
+    state |= {"best": file["best"]} if file.get("best") else {}
+    for node, own in state["nodes"].items():
+        own["problem"] = {
+            "state": file["problems"][node],
+            "frozen": file.get("frozen", {}).get(node, {}),
+        }
+        for old, new in (("flags", "flags"), ("ema", "ema"), ("early_losses", "early_loss")):
+            own |= {new: file[old][node]} if node in file.get(old, ()) else {}
+    return {"steps": None, **file, "rows": file.get("rows") or 1, "state": state}
 
 
 def _read_checked(path: Path, checksum: str) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dminimax.errors import DminimaxError
+from dminimax.optim.migrations import is_retired
 from dminimax.runs.storage import writing
 
 _RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt", "best.pt")
@@ -21,7 +22,7 @@ _IMPLIED_BY_ABSENCE = {
     "lr_schedule": "constant",
     "warmup": 0,
     "procs_per_node": 1,
-    **{f"network.{key}": 0 for key in ("delay", "drift_correction", "outer_momentum")},
+    **{f"network.{key}": 0 for key in ("rank", "delay", "outer_momentum")},
     "problem.freeze": False,
     "problem.objective": "wasserstein",
     "problem.penalty_norm": "image",
@@ -94,10 +95,12 @@ def refuse_foreign_files(out: Path) -> None:
 
 def check_same_run(saved: Mapping[str, Any], current: Mapping[str, Any], out: Path) -> list[str]:
     """Returns the stepsizes that have been lowered, which is the one change allowed."""
-    lowered = []
+    lowered, is_free = [], is_retired(saved)
     # Any other key that one side lacks is of another release, or follows from one that both have.
     for key, was in {**_IMPLIED_BY_ABSENCE, **saved}.items():
-        now = current.get(key, was)
+        now = was if is_free and key.startswith("network.") else current.get(key, was)
+        if key == "method.track_every" and "network.rank" not in saved and now == 1:
+            continue  # its optimizer may have lost that option; if not, the state is refused
         is_rate = _RATE.fullmatch(key) and all(isinstance(v, int | float) for v in (was, now))
         if is_rate and now < was:
             lowered += [f"{key} is lowered from {was} to {now}"] * key.endswith("'s lr")

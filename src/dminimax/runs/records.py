@@ -13,7 +13,7 @@ import yaml
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
-from dminimax.reporting.run_folder import FORMAT, Run, read_run
+from dminimax.reporting.run_folder import FORMAT, RunFolder, read_run
 from dminimax.runs.lock import (
     Lock,
     check_same_run,
@@ -21,7 +21,7 @@ from dminimax.runs.lock import (
     refuse_existing_run,
     refuse_foreign_files,
 )
-from dminimax.runs.storage import serialize, write_whole, writing
+from dminimax.runs.storage import deserialize, read_whole, serialize, write_whole, writing
 from dminimax.runs.wandb_mirror import WandbMirror
 
 CENSUS_FILE = "census.pt"
@@ -82,7 +82,15 @@ class Records:
         for path in (self._out / "summary.json", *later, *self._out.glob(".*.partial")):
             path.unlink(missing_ok=True)
 
-    def log(self, row: dict[str, float], per_node: Mapping[str, list[float]]) -> None:
+    def log(
+        self, row: dict[str, float], per_node: Mapping[str, list[float]], *, is_final: bool
+    ) -> None:
+        """Of two rows of one step the first stays, unless the second is the run's last."""
+        if self.last_row.get("step") == row["step"]:
+            if not is_final:
+                return
+            row = row | {"loss": loss} if (loss := self.last_row.get("loss")) is not None else row
+            self.rewind(int(row["step"]) - 1)
         self._add_running_mean(row)
         self.row_count += 1
         self.last_row = {name: _finite_or_none(value) for name, value in row.items()}
@@ -142,7 +150,12 @@ class Records:
             row["grad_phi_running_mean"] = total / row["step"]
 
 
-def _check_fresh_start(earlier: Run) -> None:
+def read_census(out: Path) -> dict[tuple[int, int], Any]:
+    path = out / CENSUS_FILE
+    return deserialize(read_whole(path), path) if os.path.lexists(path) else {}
+
+
+def _check_fresh_start(earlier: RunFolder) -> None:
     """For a folder with no checkpoint."""
     out = earlier.folder
     if earlier.summary is not None:

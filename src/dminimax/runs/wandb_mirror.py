@@ -38,12 +38,13 @@ class WandbMirror:
         self._active = settings["mode"] != "disabled"
         if not self._active:
             return
+        self._settings, self._folder = settings, folder
+        self._manifest, self._config = manifest, config
         self._run: Any = None
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._may_warn = threading.Lock()
         started = threading.Event()
-        start = partial(self._start, settings, folder, manifest, config)
-        self._thread = threading.Thread(target=self._serve, args=(start, started), daemon=True)
+        self._thread = threading.Thread(target=self._serve, args=[started], daemon=True)
         self._thread.start()
         # Keeps W&B's imports out of the timed steps. A slower start just catches up later.
         started.wait(_START_SECONDS)
@@ -80,9 +81,9 @@ class WandbMirror:
 
     # What follows runs on the background thread.
 
-    def _serve(self, start: Callable[[], None], started: threading.Event) -> None:
+    def _serve(self, started: threading.Event) -> None:
         try:
-            start()
+            self._start()
             started.set()
             for call in iter(self._calls.get, None):
                 call()
@@ -93,22 +94,16 @@ class WandbMirror:
             with contextlib.suppress(Exception):  # the one warning has been given
                 self._run.finish(exit_code=1)
 
-    def _start(
-        self,
-        settings: Mapping[str, Any],
-        folder: Path,
-        manifest: Mapping[str, Any],
-        config: Mapping[str, Any],
-    ) -> None:
+    def _start(self) -> None:
         import wandb
 
         wandb.setup(wandb.Settings(silent=True))
-        if settings["mode"] == "online" and not wandb.login(prompt=False, verify=False):
+        if self._settings["mode"] == "online" and not wandb.login(prompt=False, verify=False):
             raise PermissionError("not logged in; run `wandb login`, or set wandb.mode=offline")
         self._run = wandb.init(
-            **_identity(settings, manifest, config),
-            dir=str(folder),
-            mode=settings["mode"],
+            **_identity(self._settings, self._manifest, self._config),
+            dir=str(self._folder),
+            mode=self._settings["mode"],
             reinit="create_new",
             settings=wandb.Settings(
                 console="off",
@@ -120,13 +115,10 @@ class WandbMirror:
         # W&B drops a row whose own step goes back, and a resumed run may replay some steps.
         self._run.define_metric("step")
         self._run.define_metric("*", step_metric="step")
-        self._log_graph(manifest["graph"], folder)
+        if (graph := self._manifest["graph"])["edges"] is not None:
+            from dminimax.reporting.drawing import draw_graph
 
-    def _log_graph(self, graph: Mapping[str, Any], folder: Path) -> None:
-        from dminimax.reporting.drawing import draw_graph
-
-        if graph["edges"] is not None:
-            picture = folder / "wandb" / "graph.png"
+            picture = self._folder / "wandb" / "graph.png"
             picture.parent.mkdir(exist_ok=True)
             draw_graph(graph["nodes"], graph["edges"], str(graph["name"])).savefig(picture, dpi=120)
             self._log_picture("graph", str(picture), step=0)

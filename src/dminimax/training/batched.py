@@ -1,6 +1,7 @@
 """Running all the nodes of a process at once, under `vmap`."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -11,28 +12,29 @@ from torch.utils.data import default_collate
 
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.network import Network
-from dminimax.optim.minimax import Minimax
+from dminimax.optim.engine import Engine
+from dminimax.optim.players import Players
 from dminimax.problem import running_statistics
 from dminimax.training.cuda_graph import CapturedBackward
+from dminimax.training.hosted import HostedProblems, Loss, differentiate, gradient_of
 from dminimax.training.job import Job
 from dminimax.training.node_randomness import NodeRandomness, refusing_other_generators
-from dminimax.training.nodes import Loss, Nodes, differentiate, gradient_of
 
 
-def make_nodes(job: Job) -> Nodes:
+def host_problems(job: Job) -> HostedProblems:
     (first, *others), batched = job.problems.values(), job.settings.batch_nodes
     if job.settings.cuda_graph:
         if job.device.type != "cuda":
             raise OptionError("cuda_graph has no effect without a GPU")
         if not (first.batchable if batched is None else batched):
             raise OptionError("cuda_graph captures the nodes' vmap, so it needs batch_nodes=true")
-        return BatchedNodes(job)
+        return BatchedProblems(job)
     if batched is None:  # on a CPU, networks with batch norm gain nothing
         batched = first.batchable and (job.device.type == "cuda" or not running_statistics(first))
-    return BatchedNodes(job) if batched and others else Nodes(job)
+    return BatchedProblems(job) if batched and others else HostedProblems(job)
 
 
-class BatchedNodes(Nodes):
+class BatchedProblems(HostedProblems):
     """It pays where each node's work is small."""
 
     def __init__(self, job: Job) -> None:
@@ -47,29 +49,32 @@ class BatchedNodes(Nodes):
             for player in "xy"
         }
         self._statistics = running_statistics(self.first)
-        weights = list(self._weights.values())
-        self._weight_column = (
-            torch.tensor(weights, device=job.device) if len(set(weights)) > 1 else weights[0]
-        )
         self._rows = torch.arange(len(self.problems), device=job.device)
         self._has_run = False
-        self._graphs: dict[str, CapturedBackward] = {}
+        self.follow(None)
 
-    def make_optimizer(self, network: Network) -> Minimax:
+    def follow(self, members: Sequence[int] | None) -> None:
+        super().follow(members)
+        weights, device = list(self._weights.values()), self.job.device
+        is_even = len(set(weights)) == 1
+        self._weight_column = weights[0] if is_even else torch.tensor(weights, device=device)
+        self._graphs: dict[str, CapturedBackward] = {}  # they hold the earlier constants
+
+    def make_engine(self, network: Network) -> Engine:
         players: dict[str, Any] = self._players
         if self._statistics:  # as modules, so that the optimizer saves and averages their buffers
             tensors = dict([*self.first.named_parameters(), *self.first.named_buffers()])
             twins = {id(tensors[n]): each for n, each in (self._stacked | self._buffers).items()}
             players = {name: copy.deepcopy(getattr(self.first, name, None), twins) for name in "xy"}
-        optimizer = Minimax.for_nodes(
-            players["x"], players["y"], self.job.method, network, stacked=True, **self._sets
-        )
+        given, method = {name: [each] for name, each in players.items()}, self.job.method
+        stacked = Players.of(given, method, len(self.problems), stacked=True)
+        engine = Engine(stacked, method, network, self.job.projections)
         for row, problem in enumerate(self.problems.values()):  # evaluation goes through these
             for name, parameter in problem.named_parameters():
                 parameter.data = self._stacked[name].data[row]
             for name, buffer in problem.named_buffers():  # so do a resume and `after_step`
                 buffer.data = self._buffers[name].data[row]
-        return optimizer
+        return engine
 
     def backward_exact(self) -> None:
         self._backward_stacked("xy", 1.0, None, NodeRandomness(list, self.job.device))

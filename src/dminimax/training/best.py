@@ -8,7 +8,7 @@ from typing import Any
 
 from dminimax.errors import OptionError, suggest
 from dminimax.training.scoring import on_validation
-from dminimax.training.weights import Players
+from dminimax.training.weights import Players, copied
 
 _USUAL = ("test_accuracy", "auc", "test_mse", "grad_norm_sq", "loss", "step")
 _HIGHER = re.compile(
@@ -28,13 +28,20 @@ class Best:
     players: Players = field(default_factory=dict)
     misses: int = 0
     """Evaluations since the best."""
+    scored_by: list[int] | None = None
+    """The nodes behind `metrics`, unless they were all."""
 
     @property
     def is_out_of_patience(self) -> bool:
         return self.patience is not None and self.misses >= self.patience
 
     def consider(
-        self, row: Mapping[str, float], measured: Collection[str], players: Callable[[], Players]
+        self,
+        row: Mapping[str, float],
+        measured: Collection[str],
+        players: Callable[[], Players],
+        *,
+        is_new: bool,
     ) -> None:
         """`measured` names the entries of an evaluation's row that describe the model."""
         metric, sign = self._metric([*measured, "loss"])
@@ -42,15 +49,21 @@ class Best:
         if value > sign * self.metrics.get(metric, -sign * math.inf):
             self.metrics = {name: row[name] for name in (*measured, metric)}
             self.step, self.players, self.misses = int(row["step"]), players(), 0
-        elif row["step"] > 0:
+        elif row["step"] > 0 and is_new:
             self.misses += 1
 
     def summary(self) -> dict[str, float]:
         found = {} if self.step is None else {"step": self.step, **self.metrics}
         return {f"best_{name}": value for name, value in found.items()}
 
-    def state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("step", "metrics", "players", "misses")}
+    def save(self) -> dict[str, Any]:
+        return {k: value for k, value in vars(self).items() if k not in ("wish", "patience")}
+
+    def load(self, saved: Mapping[str, Any]) -> None:
+        vars(self).update(saved, players={n: copied(each) for n, each in saved["players"].items()})
+
+    def mark(self) -> object:
+        return self.step, self.misses, self.scored_by
 
     def _metric(self, known: Collection[str]) -> tuple[str, int]:
         direction, _, name = ("" if self.wish is True else str(self.wish)).rpartition(":")

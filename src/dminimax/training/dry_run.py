@@ -1,27 +1,21 @@
 """The dry run: what a job will take, found by rehearsing a few steps of one node."""
 
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from dminimax.cluster.processes import Processes
-from dminimax.graphs import Graph, ring
+from dminimax.comm.placement import Placement
+from dminimax.comm.processes import Processes
+from dminimax.gossip.options import GossipOptions
+from dminimax.gossip.rehearsal import Rehearsal
+from dminimax.graphs import Graph
 from dminimax.graphs.description import describe
-from dminimax.network.channel import Channel
-from dminimax.network.gossip import Gossip
-from dminimax.network.options import GossipOptions
-from dminimax.network.placement import Placement
-from dminimax.network.plan import Plan
-from dminimax.network.stream import StreamedChannel
-from dminimax.network.transport import GlooTransfer, Transport
 from dminimax.optim.executor import Executor
-from dminimax.optim.setup import Setup
+from dminimax.optim.mean_gradient import sums_gradients
+from dminimax.training.hosted import HostedProblems
 from dminimax.training.job import Job
-from dminimax.training.nodes import Nodes
 
 _MOST_LISTED = 64
 _MOST_CLASS_COLUMNS = 20
@@ -34,7 +28,7 @@ def describe_job(job: Job, processes: Processes) -> str:
         _placement(job, processes),
         describe(job.graph),
         _labels(job),
-        _costs(job, processes),
+        _costs(job),
     ]
     return "\n\n".join(section for section in sections if section)
 
@@ -66,14 +60,18 @@ def _labels(job: Job) -> str:
     return "\n".join([title, *lines, *_more(job.graph.size, "nodes")])
 
 
-def _costs(job: Job, processes: Processes) -> str:
-    gossip = _Rehearsal(GossipOptions(**job.gossip), job.graph, Transport(processes, GlooTransfer))
+def _costs(job: Job) -> str:
+    options = GossipOptions(**job.config["network"])
+    is_averaged = job.graph.averages_gradients or sums_gradients(job.method, options, job.graph)
+    gossip = Rehearsal(options, job.graph, is_averaged=is_averaged)
     executor, activations = _rehearse(job, gossip)
     players = executor.model.players.values()
     model_bytes = sum(player.rows.nbytes for player in players)
-    if job.graph.averages_gradients:
+    if is_averaged:
         passes = sum(p.rows.nbytes * executor.state.counters[f"updates_{p.name}"] for p in players)
         sent, buffers = 2 * (1 - 1 / job.graph.size) * passes, model_bytes
+    elif gossip.options.rank:
+        sent, buffers = gossip.bytes_summed(), model_bytes
     else:
         sent = _mean_degree(job.graph) * gossip.bytes_on_a_link()
         buffers = job.graph.max_in_degree * sum(channel.row_bytes for channel, _ in gossip.made)
@@ -104,13 +102,14 @@ def _mean_degree(graph: Graph) -> float:
     return sum(len(graph.links(r).senders) for r in range(rounds)) / rounds / graph.size
 
 
-def _rehearse(job: Job, gossip: "_Rehearsal") -> tuple[Executor, int]:
+def _rehearse(job: Job, gossip: Rehearsal) -> tuple[Executor, int]:
     """Also the most bytes that autograd kept for one backward pass."""
-    nodes = Nodes(replace(job, settings=job.settings.model_copy(update={"loader_workers": 0})))
-    given = {name: [getattr(nodes.first, name, None)] for name in "xy"}
-    alone: Any = SimpleNamespace(hosted=range(1), options=lambda _: gossip.options)
-    setup = Setup.of_players(given, job.method, alone, job.projections)
-    for group in (*setup.groups["x"], *setup.groups["y"]):
+    nodes = HostedProblems(
+        replace(job, settings=job.settings.model_copy(update={"loader_workers": 0}))
+    )
+    with torch.no_grad():
+        engine = nodes.make_engine(job.network)
+    for group in engine.param_groups:
         group["lr"] = 1e-30
     totals: list[int] = []
 
@@ -127,36 +126,10 @@ def _rehearse(job: Job, gossip: "_Rehearsal") -> tuple[Executor, int]:
         totals.append(sum(size for address, size in kept.items() if address not in own))
 
     with torch.no_grad():
-        executor = setup.executor(setup.lay_out(), gossip, compiles=False)
+        executor = engine.execute(None, gossip, compiles=False)
         for _ in range(_REHEARSED_STEPS):
             executor.step(closure)
     return executor, max(totals)
-
-
-class _Rehearsal(Gossip):
-    """One node that exchanges with nobody at every move, and counts it as a link."""
-
-    def __init__(self, options: GossipOptions, graph: Graph, transport: Transport) -> None:
-        plan = Plan(ring(1).links(0), Placement(1, 1), 0)
-        plan.links_per_node = 1
-        eager = options if options.streams else options.model_copy(update={"local_steps": 1})
-        super().__init__(eager, graph, 1, lambda _: plan, transport)
-        self.made: list[tuple[Channel, int]] = []
-        self._local_steps = options.local_steps
-
-    def channel(self, *arguments: Any, every: int = 1, **options: Any) -> Channel:
-        own = every if self.options.streams else 1
-        channel = super().channel(*arguments, every=own, **options)
-        self.made.append((channel, every * self._local_steps))
-        return channel
-
-    def bytes_on_a_link(self) -> float:
-        return sum(
-            channel.moves * channel.row_bytes / channel.pace.period
-            if isinstance(channel, StreamedChannel)
-            else channel.bytes_sent / every
-            for channel, every in self.made
-        )
 
 
 def _more(count: int, what: str) -> list[str]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from dminimax.problem import Problem
+from dminimax.training.weights import copied
 
 
 class MovingAverage:
@@ -27,9 +28,12 @@ class MovingAverage:
                 elif parameter.requires_grad:
                     values[name] = parameter.detach().clone()
 
-    def restore(self, saved: Mapping[int, Mapping[str, Tensor]]) -> None:
-        for node, own in self._parameters.items():
-            self.values[node] = {name: value.to(own[name]) for name, value in saved[node].items()}
+    def save(self, node: int) -> dict[str, Tensor]:
+        return copied(self.values[node])
+
+    def load(self, node: int, saved: Mapping[str, Tensor]) -> None:
+        own = self._parameters[node]
+        self.values[node] = {name: value.to(own[name], copy=True) for name, value in saved.items()}
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """Everything that the loop is given."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -9,13 +10,13 @@ import torch
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from dminimax.cluster.processes import Timeout
+from dminimax.comm.processes import Timeout
 from dminimax.data.sampler import Workers
 from dminimax.data.shards import Shards
 from dminimax.errors import OptionError
 from dminimax.graphs import Graph
 from dminimax.methods import Method
-from dminimax.peers.roster import Roster
+from dminimax.network import Network
 from dminimax.problem import Problem
 from dminimax.sets import Projection
 from dminimax.settings.options import Count, Flag, Natural, Options, Positive
@@ -72,9 +73,9 @@ class Settings(Options):
 class Job:
     settings: Settings
     graph: Graph
-    gossip: dict[str, Any]
-    """Network's keyword options."""
-    roster: Roster | None
+    network: Network
+    name: str | None
+    """Equal on the sites of one run, if there are sites."""
     method: Method
     projections: dict[str, Projection | None]
     """By player."""
@@ -82,6 +83,8 @@ class Job:
     """Of this process among its node's."""
     problems: dict[int, Problem]
     """By hosted node."""
+    builder: Callable[[int, Sequence[int]], Problem] | None
+    """Builds a node's problem for these members. None if the problem does not depend on them."""
     shards: Shards | None
     device: torch.device
     out: Path
@@ -91,11 +94,11 @@ class Job:
     identity: dict[str, Any]
     """What a resumed run must share with the one it continues."""
 
-    def weight(self, node: int) -> float:
-        """The factor on this node's loss, which averages to 1 over the nodes."""
+    def weight(self, node: int, members: Sequence[int]) -> float:
+        """The factor on this node's loss, which averages to 1 over the members."""
         if self.shards is None or self.settings.weighting == "equal":
             return 1.0
-        return self.shards.sizes[node] * len(self.shards.sizes) / sum(self.shards.sizes)
+        return self.shards.sizes[node] * len(members) / sum(self.shards.sizes[n] for n in members)
 
     def manifest(self) -> dict[str, Any]:
         """What run.json says of the job."""
@@ -103,7 +106,7 @@ class Job:
         return {
             "overrides": self.overrides,
             "identity": self.identity,
-            "network": self.roster and self.roster.name,
+            "network": self.name,
             "graph": {
                 "name": graph.name,
                 "nodes": graph.size,

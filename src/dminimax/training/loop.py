@@ -1,25 +1,28 @@
-"""The training loop."""
+"""The training loop, for every kind of group."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from dminimax.cluster.preemption import StopRequests
-from dminimax.training import stationarity
+from dminimax.comm.group import Interrupted
+from dminimax.comm.preemption import StopRequests
+from dminimax.errors import NoQuorum
 from dminimax.training.job import Job
-from dminimax.training.run import Run
-from dminimax.training.weights import trained_players
+from dminimax.training.measuring import log_row
+from dminimax.training.trainer import Trainer
 
 _SHOWN = (
     *("loss", "grad_norm_sq", "test_accuracy", "auc", "test_mse"),
     *("classifier_frechet_distance", "fid"),
 )
+
+_logger = logging.getLogger(__name__)
 
 
 def train(job: Job, give_up: Callable[[str], object]) -> tuple[dict[str, Any], float]:
@@ -29,154 +32,122 @@ def train(job: Job, give_up: Callable[[str], object]) -> tuple[dict[str, Any], f
     `give_up` reports a reason and ends the process, when a stop request finds a rank missing.
     """
     with contextlib.ExitStack() as cleanup:
-        run = Run(job, cleanup)
-        progress = cleanup.enter_context(_progress_bar(run))
+        cleanup.callback(job.network.close)
+        trainer = Trainer(job, cleanup)
+        if not trainer.had_finished:
+            trainer.sync()  # a signal ends the wait for the others, as it ends any set-up
+        progress = cleanup.enter_context(_progress_bar(trainer))
 
         def give_up_below_bar(reason: str) -> None:
             progress.close()
             give_up(reason)
 
-        if run.peers is not None and not run.had_finished:
-            run.peers.regroup()  # a signal ends the wait for the others, as it ends any set-up
-        with StopRequests(run.processes, give_up_below_bar) as stop:
-            _loop(run, stop, progress)
-        own = (run.records and run.records.last_row, run.waiting, run.stepping)
-        summaries, waiting, stepping = zip(*run.processes.gather(own), strict=True)
+        with StopRequests(trainer.processes, give_up_below_bar) as stop:
+            try:
+                while not trainer.had_finished and _advance(trainer, stop, progress):
+                    pass
+            except NoQuorum:
+                trainer.save_alone()
+                stop.raise_if_asked(trainer.step)
+                raise
+            if trainer.is_over:
+                _finish(trainer, progress)
+            stop.raise_if_asked(trainer.step)  # at the end too, or a sweep would go on
+        own = (trainer.records and trainer.records.last_row, trainer.waiting, trainer.stepping)
+        summaries, waiting, stepping = zip(*trainer.processes.gather(own), strict=True)
         return summaries[0], sum(waiting) / (sum(stepping) or 1)
 
 
-def _loop(run: Run, stop: StopRequests, progress: tqdm) -> None:
-    peers = None if run.had_finished else run.peers
-    if peers is not None or run.saved_step is None:
-        _do_what_is_due(run, None, progress)
-    while not run.is_over or (peers is not None and not peers.may_end()):
-        if peers is not None and run.is_over:
-            peers.regroup()
-            _do_what_is_due(run, None, progress)
-            continue
-        if not stop.may_begin(run.step + 1):
-            if run.site is not None:
-                run.site.close()  # the others go on
-            run.save()
-            stop.raise_if_asked(run.step)
-        _do_what_is_due(run, _take_step(run), progress)
-    if run.evaluated_step != run.step:  # resumed, with `steps` lowered to where it was
-        run.take_back_last_row()
-        _log(run, None, progress, evaluate=True)
-    if run.site is None:
-        run.save()
-    run.finish()
-    if peers is not None:
-        peers.warn_of_absent()
-    if run.step < run.job.settings.steps and run.processes.rank == 0:
-        settings = run.job.settings
-        message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
-        progress.write(message, sys.stderr)
-    stop.raise_if_asked(run.step)  # or a sweep would go on to its next job
+def _advance(trainer: Trainer, stop: StopRequests, progress: tqdm) -> bool:
+    """Returns whether there is more to do. What is interrupted is done again after the sync."""
+    with contextlib.suppress(Interrupted):
+        trainer.sync(stop.is_asked)
+        if trainer.attended != trainer.position:
+            _do_what_is_due(trainer, progress)
+        if trainer.is_over:
+            return False
+        if stop.may_begin(trainer.step + 1):
+            _take_step(trainer)
+        elif trainer.is_saved or not trainer.sync(stop.is_asked):
+            trainer.save()
+            return False
+    return True
 
 
-def _do_what_is_due(run: Run, losses: Tensor | None, progress: tqdm) -> None:
-    """Among peers it must depend on the step alone, since sites come to it from different pasts."""
-    settings = run.job.settings
-    if abs(run.step - progress.n) > 1:  # catching up is no speed
-        progress.n = progress.last_print_n = run.step
-    progress.update(run.step - progress.n)
+def _do_what_is_due(trainer: Trainer, progress: tqdm) -> None:
+    """It must depend on shared state alone, since members come to it from different pasts."""
+    settings, step = trainer.job.settings, trainer.step
+    if abs(step - progress.n) > 1:  # catching up is no speed
+        progress.n = progress.last_print_n = step
+    progress.update(step - progress.n)
 
     def is_due(every: int) -> bool:
-        return every > 0 and run.step % every == 0
+        return every > 0 and step % every == 0
 
-    if run.peers is not None and run.peers.sits_out():
-        return
-    evaluate = run.step == 0 or run.is_over or is_due(settings.eval_every)
+    evaluate = step == 0 or trainer.is_over or is_due(settings.eval_every)
     if evaluate or is_due(settings.log_every):
-        _log(run, losses, progress, evaluate=evaluate)
-    if run.step and is_due(settings.checkpoint_every):
-        run.save()
+        row = log_row(trainer, evaluate=evaluate)
+        if evaluate or trainer.job.shards is None:
+            progress.set_postfix({k: row[k] for k in _SHOWN if k in row}, refresh=False)
+    is_last = trainer.is_over or step == trainer.group.members.parting_step
+    if is_last or (step and is_due(settings.checkpoint_every)):
+        trainer.save()
+    trainer.attended = trainer.position
 
 
-def _take_step(run: Run) -> Tensor:
-    optimizer, started, waited = run.optimizer, time.perf_counter(), run.processes.waited
+def _take_step(trainer: Trainer) -> None:
+    engine, processes = trainer.engine, trainer.processes
+    started, waited = time.perf_counter(), processes.waited
 
     def closure() -> Tensor:
-        optimizer.zero_grad()
-        return run.nodes.backward(optimizer.request.players, optimizer.request.same_sample)
+        for group in engine.param_groups:
+            for parameter in group["params"]:
+                parameter.grad = None
+        request = engine.executor.oracle.request
+        return trainer.hosted.backward(request.players, request.same_sample)
 
-    factor = run.job.settings.lr_factor(run.step)
-    for group in optimizer.param_groups:
-        group["lr"] = factor * run.job.method.group_defaults(group["player"])["lr"]
-    with run.processes.aborting_on_error():
-        losses = optimizer.step(closure)
-        run.step += 1
-        if run.peers is not None:
-            run.peers.follow(run.step)
-        run.nodes.after_step(run.step)
-    run.growth.note(run.step, losses)
-    if run.ema is not None:
-        run.ema.update()
+    factor = trainer.job.settings.lr_factor(trainer.step)
+    for group in engine.param_groups:
+        group["lr"] = factor * trainer.job.method.group_defaults(group["player"])["lr"]
+    with processes.aborting_on_error():
+        with trainer.timed.noting("loss"):
+            trainer.losses = losses = engine.step(closure)
+        with trainer.timed.noting("after_step"):
+            trainer.hosted.after_step(trainer.step)
+    trainer.growth.note(trainer.step, losses, engine.executor.oracle.guard.norms_sq)
+    if trainer.ema is not None:
+        trainer.ema.update()
     seconds = time.perf_counter() - started
-    run.seconds += seconds
-    run.stepping += seconds
-    run.waiting += run.processes.waited - waited
-    return losses
+    trainer.seconds += seconds
+    trainer.stepping += seconds
+    trainer.waiting += processes.waited - waited
 
 
-def _log(run: Run, losses: Tensor | None, progress: tqdm, *, evaluate: bool) -> None:
-    """One collective, for the mean. Each node's distance from it is then sent to rank 0."""
-    survey = run.survey()
-    if losses is None and run.site is not None and run.step:  # the others may have theirs
-        losses = survey.rows.new_full((1,), torch.nan)
-    columns = [survey.rows] if losses is None else [survey.rows, losses]
-    table = run.network.table_at_first(torch.column_stack(columns))
-    row: dict[str, float] = {"step": run.step, "seconds": run.seconds}
-    per_node: dict[str, list[float]] = {}
-    if table is not None:
-        metrics, per_node = survey.summarize(table[:, : survey.rows.shape[1]])
-        row |= metrics
-        if run.step == 0:  # nothing has been accumulated yet
-            row = {k: v for k, v in row.items() if not k.startswith(("stepsize", "zeta"))}
-            per_node = {}
-        if losses is not None:
-            present, own = survey.present_in(table), table[:, -1]
-            row["loss"] = (own[present].nanmean() if run.site else own.mean()).item()
-            per_node["loss"] = own.where(present, torch.nan).tolist()
-    # Without data the gradient is exact and cheap, so every row has it.
-    if evaluate or run.job.shards is None:
-        with run.holding_model(survey):
-            _measure(run, row, evaluate=evaluate)
-        progress.set_postfix({k: row[k] for k in _SHOWN if k in row}, refresh=False)
-    if run.peers is not None and not run.peers.wants(row):
-        return
-    if run.records is not None:
-        with run.processes.deferring_errors():
-            run.records.log(row, per_node)
+def _finish(trainer: Trainer, progress: tqdm) -> None:
+    trainer.finish()
+    settings, live, size = (
+        trainer.job.settings,
+        len(trainer.group.members.nodes),
+        trainer.job.graph.size,
+    )
+    if trainer.records is not None and live < size:
+        _logger.warning(
+            "the run ended with %d of %d nodes, so its final model and metrics are those of the "
+            "live nodes alone",
+            *(live, size),
+        )
+    if trainer.records is not None and trainer.step < settings.steps:
+        message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
+        progress.write(message, sys.stderr)
 
 
-def _measure(run: Run, row: dict[str, float], *, evaluate: bool) -> None:
-    with run.processes.aborting_on_error():
-        nodes = run.nodes
-        measured = stationarity.position(nodes) | stationarity.gradient_norms(nodes, run.network)
-        if evaluate:
-            measured |= run.scorer.held_out()
-            if run.records is not None and (images := run.scorer.samples()) is not None:
-                run.records.save_samples(run.step, images)
-    row |= {key: value for key, value in measured.items() if key not in row}
-    if not evaluate or (run.site is not None and run.site.is_broken()):
-        return
-    is_new, run.evaluated_step = run.evaluated_step != run.step, run.step
-    if is_new and run.best is not None:
-        with run.processes.sharing_errors():
-            if run.records is not None:
-                run.best.consider(row, measured, lambda: trained_players(nodes.first))
-        run.best.misses = run.processes.gather(run.best.misses)[0]
-
-
-def _progress_bar(run: Run) -> tqdm:
+def _progress_bar(trainer: Trainer) -> tqdm:
     return tqdm(
-        desc=run.job.method.name,
-        total=run.job.settings.steps,
-        initial=run.step,
+        desc=trainer.job.method.name,
+        total=trainer.job.settings.steps,
+        initial=trainer.step,
         unit="step",
-        disable=run.processes.rank != 0,
+        disable=trainer.processes.rank != 0,
         mininterval=0.1 if sys.stderr.isatty() else 30,  # a log file keeps every redraw
         maxinterval=60,
         dynamic_ncols=True,

@@ -1,7 +1,7 @@
 """A problem's own metrics on held-out samples. Everything here is a collective."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dminimax.cluster.processes import Processes
+from dminimax.comm.group import Group
 from dminimax.data.samples import Samples
 from dminimax.data.shards import Splits
 from dminimax.errors import DminimaxError
-from dminimax.network import Network
 from dminimax.problem import Problem, in_eval_mode
 from dminimax.settings.randomness import seed_globals
 from dminimax.training.feed import Feed
@@ -23,23 +22,23 @@ _TEST_BATCHES_IN_TRAINING_BATCHES = 4  # with no backward pass, this many fit in
 
 @dataclass
 class Scorer:
-    """`by_node` has the hosted nodes' samples, and `pooled` all of them if every process may.
-
-    `everybody` reaches beyond `processes` where those are one site's.
-    """
+    """`by_node` has the hosted nodes' samples, and `pooled` all of them if every process may."""
 
     problem: Problem
     feed: Feed
     by_node: Mapping[int, Splits]
     pooled: Splits | None
-    processes: Processes
-    everybody: Processes | Network
+    group: Group
     seed: int
     batch_size: int
 
-    def prepare(self, total: Callable[[Tensor], Tensor]) -> None:
+    def prepare(self) -> None:
+        def total(tensor: Tensor) -> Tensor:
+            own = self.group.processes.sum(tensor)
+            return torch.stack(self.group.census(own.cpu())).sum(0).to(own)
+
         seed_globals(self.seed, "prepare")
-        with self.processes.sharing_errors():
+        with self.group.processes.sharing_errors():
             if self.pooled is not None or not any(self.by_node.values()):
                 batches = self._batches([self.pooled or {}], "train")
                 self.problem.prepare(batches, total=lambda tensor: tensor)
@@ -70,7 +69,7 @@ class Scorer:
         tally: Any = self.problem.tally
         calls: list[tuple[int, Any, dict[str, Any]]]
         if "total" in inspect.signature(tally).parameters:
-            calls = [(0, self.by_node.values(), {"total": self.everybody.sum})]
+            calls = [(0, self.by_node.values(), {"total": self.group.sum})]
         else:
             calls = [(node, [splits], {}) for node, splits in self.by_node.items()]
         sums: dict[str, Tensor] = {}
@@ -79,15 +78,15 @@ class Scorer:
             for name, value in tally(self._batches(parts, split), **keywords).items():
                 value = torch.as_tensor(value).to(self.feed.device, torch.float64, copy=True)
                 sums[name] = sums[name] + value if name in sums else value
-        sums = {name: self.everybody.sum(sums[name]) for name in sorted(sums)}
+        sums = {name: self.group.sum(sums[name]) for name in sorted(sums)}
         seed_globals(self.seed, "test")
-        return self.problem.summarize(sums) if sums and self.processes.rank == 0 else {}
+        return self.problem.summarize(sums) if sums and self.group.processes.rank == 0 else {}
 
     def _from_evaluate(self, split: str) -> Mapping[str, Any]:
         if self.pooled is not None or not any(self.by_node.values()):
             seed_globals(self.seed, "test")
             batches = self._batches([self.pooled or {}], split)
-            return self.problem.evaluate(batches) if self.processes.rank == 0 else {}
+            return self.problem.evaluate(batches) if self.group.processes.rank == 0 else {}
         # The samples must stay on their nodes, so the nodes' results are averaged by sample count.
         own = []
         for node, splits in self.by_node.items():
@@ -95,7 +94,7 @@ class Scorer:
                 seed_globals(self.seed, "test", node)
                 result = self.problem.evaluate(self._batches([splits], split))
                 own.append((len(splits[split]), _as_numbers(result)))
-        results = [result for results in self.everybody.gather(own) for result in results]
+        results = [result for results in self.group.gather(own) for result in results]
         metrics = {}
         for name in dict.fromkeys(name for _, result in results for name in result):
             pairs = [(count, result[name]) for count, result in results if name in result]
@@ -136,9 +135,11 @@ def state_kept(problems: Sequence[Problem]) -> Iterator[None]:
             isinstance(tensor, nn.Parameter) and (tensor.requires_grad or problem.shares_frozen)
         )
     ]
-    yield
-    for module, name, value in saved:
-        getattr(module, name).data.copy_(value)
+    try:
+        yield
+    finally:
+        for module, name, value in saved:
+            getattr(module, name).data.copy_(value)
 
 
 def _as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:

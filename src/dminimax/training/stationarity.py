@@ -3,27 +3,27 @@
 import torch
 from torch import Tensor
 
+from dminimax.comm.group import Group
 from dminimax.data.samples import Samples
-from dminimax.network import Network
 from dminimax.sets import project_rows
 from dminimax.settings.randomness import seed_globals
-from dminimax.training.nodes import Nodes
+from dminimax.training.hosted import HostedProblems
 from dminimax.training.scoring import state_kept
 
 
-def position(nodes: Nodes) -> dict[str, float]:
+def position(nodes: HostedProblems) -> dict[str, float]:
     """Where the players are, if each is one number, and ‖∇Φ‖² if the problem knows it."""
     players, metrics = nodes.trained(), {}
     if all(sum(p.numel() for p in player) <= 1 for player in players.values()):
         metrics = {f"{name}_mean": ps[0].item() for name, ps in players.items() if ps}
     with torch.no_grad():
         phi_gradient = nodes.first.phi_gradient()
-    if phi_gradient is not None:
+    if phi_gradient is not None and nodes.members is None:  # Φ is that of all nodes
         metrics["grad_phi_norm_sq"] = _norm_sq(phi_gradient)
     return metrics
 
 
-def gradient_norms(nodes: Nodes, network: Network) -> dict[str, float]:
+def gradient_norms(nodes: HostedProblems, group: Group) -> dict[str, float]:
     """Of the global objective. Under a constraint, those of the residual z − P(z ∓ ∇f)."""
     job = nodes.job
     if job.shards is not None and not job.settings.gradient_samples:
@@ -37,7 +37,7 @@ def gradient_norms(nodes: Nodes, network: Network) -> dict[str, float]:
                 _backward_over(nodes, node, samples)
     players, norms = nodes.trained(), {"y": 0.0}
     names = list(filter(players.get, "xy"))
-    gradients = network.means([nodes.summed_gradient(name)[None] for name in names])
+    gradients = group.means([nodes.summed_gradient(name)[None] for name in names])
     for name, gradient in zip(names, gradients, strict=True):
         if (projection := job.projections[name]) is not None:
             point = torch.cat([parameter.detach().flatten() for parameter in players[name]])
@@ -48,7 +48,7 @@ def gradient_norms(nodes: Nodes, network: Network) -> dict[str, float]:
     return {"grad_norm_sq": norms["x"] + norms["y"], "grad_x_norm_sq": norms["x"]}
 
 
-def _backward_over(nodes: Nodes, node: int, samples: Samples) -> None:
+def _backward_over(nodes: HostedProblems, node: int, samples: Samples) -> None:
     settings = nodes.job.settings
     count = min(len(samples), max(2, settings.gradient_samples // nodes.job.graph.size))
     size = settings.batch_size

@@ -1,5 +1,6 @@
 """The players' weights alone, as model.pt holds them and as `init_from` reads them."""
 
+import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dminimax.errors import DminimaxError, OptionError, first_line
+from dminimax.optim.parameters import checksum
 from dminimax.problem import Problem
 from dminimax.reporting.run_folder import read_run
 from dminimax.runs.lock import has_begun
@@ -65,20 +67,25 @@ def read_players(file: Path) -> Players:
         raise DminimaxError(f"{file} is damaged: {first_line(error)}") from error
 
 
-def start_from(source: object, problem: Problem, features: list[str] | None) -> None:
-    """For `init_from`: a run, a file, or a state dict itself. `features` are a table's."""
+def start_from(source: object, problem: Problem, features: list[str] | None) -> str:
+    """For `init_from`: a run, a file, or a state dict itself. `features` are a table's.
+
+    Returns a checksum of the weights.
+    """
     if not isinstance(source, str | Path | Mapping):
         raise OptionError(f"init_from must name a run or a file of weights, not {source!r}")
     try:
         if isinstance(source, Mapping):
-            load_players(problem, _as_players(source, "the dict"), "the dict")
+            load_players(problem, players := _as_players(source, "the dict"), "the dict")
         else:
             path = Path(source).expanduser()
             file = model_file(path) if path.is_dir() else path
-            load_players(problem, read_players(file), file)
+            load_players(problem, players := read_players(file), file)
             _check_features(file.parent, features)
     except DminimaxError as error:
         raise OptionError(f"init_from: {error}") from error
+    values = [value for name in "xy" for _, value in sorted((players.get(name) or {}).items())]
+    return f"{zlib.crc32(repr([checksum(v) for v in values if torch.is_tensor(v)]).encode()):08x}"
 
 
 @torch.no_grad()

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dminimax.cli.composed import compose
     from dminimax.cli.overrides import for_hydra
+    from dminimax.config.composition import compose
     from dminimax.config.recipe import build_graph
     from dminimax.graphs.description import describe
 

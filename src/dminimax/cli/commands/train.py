@@ -3,7 +3,6 @@
 import math
 import os
 import sys
-from functools import partial
 from typing import Any
 
 import hydra
@@ -11,13 +10,11 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from dminimax.cli.composed import plain, readable_errors
 from dminimax.cli.invocation import Invocation
-from dminimax.cli.overrides import as_typed
-from dminimax.cli.requeueing import is_requeued
-from dminimax.cli.resuming import with_saved_values
-from dminimax.cli.sweeps import JobFailed, ending_any_sweep, is_search
+from dminimax.cli.sweeps import JobFailed, ending_any_sweep, is_requeued, is_search
+from dminimax.config.composition import plain, readable_errors
 from dminimax.config.keys import CONF
+from dminimax.errors import Diverged
 from dminimax.launch import exits
 
 _LONGEST_GROUP = 128  # W&B refuses more
@@ -48,7 +45,7 @@ def _run_sweep_job(config: DictConfig, state: Any, invocation: Invocation) -> fl
         with exits.reported(f"job-{state.job.num}"):
             return _run_job(config, state, invocation)
     except exits.Reported as failure:
-        if failure.exit_code == exits.DIVERGED:  # a result like any other, and the worst
+        if failure.exit_code == Diverged.exit_code:  # a result like any other, and the worst
             return -math.inf if "maximize" in str(state.sweeper.get("direction")) else math.inf
         raise JobFailed(f"job {state.job.num} of the sweep failed, as its output says") from None
 
@@ -66,11 +63,10 @@ def _run_job(composed: DictConfig, state: Any, invocation: Invocation) -> float 
 
     # These wait for torch, which --help and a mistyped key should not.
     from dminimax.launch.placing import launch
-    from dminimax.launch.running import Request
+    from dminimax.launch.running import Submission
     from dminimax.training.best import objective
 
-    overrides = [*map(as_typed, state.overrides.task)]
+    overrides = [word.removeprefix("++") for word in state.overrides.task]  # as they were typed
     drawn = invocation.drawn(overrides) if in_sweep and is_search(state.sweeper) else set()
-    inherit = partial(with_saved_values, drawn=drawn)
-    summary = launch(Request(config, overrides, inherit, invocation.resume_advice(out, state)))
+    summary = launch(Submission(config, overrides, invocation.resume_advice(out, state), drawn))
     return None if summary is None else objective(config["objective"], summary)

@@ -1,1 +1,0 @@
-"""The processes of a run: joining, collectives, finding who failed, and stopping."""

@@ -1,0 +1,1 @@
+"""How nodes reach each other: one `Group`, with torch.distributed or a mesh behind it."""

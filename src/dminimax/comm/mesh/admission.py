@@ -1,0 +1,77 @@
+"""Who may link with whom, and which side of a disagreement gives way."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from dminimax.comm.mesh.secret import VARIABLE
+from dminimax.errors import first_difference
+
+Facts = dict[str, dict[str, Any]]
+
+
+class Greeting(NamedTuple):
+    node: int
+    instance: str
+    facts: Facts
+    has_begun: bool
+    # The caller's id is another live process's, or the caller should try again later.
+    declines: Literal["twin", "busy"] | None = None
+
+
+class _Refusal(NamedTuple):
+    cause: str
+    since: float
+    latest: float
+    is_final: bool  # the other site is training
+
+
+class Admission:
+    """`facts` grow by topic as a site sets up. Two sites compare the topics that both have."""
+
+    def __init__(self, addresses: Sequence[object], node: int, patience: float) -> None:
+        self.facts: Facts = {}
+        self.refusals: dict[int, _Refusal] = {}  # the last of each node that is kept out
+        self._addresses, self._node, self._patience = addresses, node, patience
+
+    def admits(self, node: int, theirs: Greeting | None, now: float) -> bool:
+        """`theirs` is None where something listens at the node's address, but does not greet."""
+        earlier, cause = self.refusals.pop(node, None), self._objection(node, theirs)
+        if cause is not None and 0 <= node < len(self._addresses):
+            is_final = theirs is not None and theirs.has_begun and theirs.declines != "twin"
+            since = earlier.since if earlier and earlier.latest > now - self._patience else now
+            self.refusals[node] = _Refusal(cause, since, now, is_final)
+        return cause is None
+
+    def difference(self, theirs: Mapping[str, Mapping[str, Any]]) -> tuple[str, Any, Any] | None:
+        """The first key, with this site's value and the other's."""
+        shared = (topic for topic in self.facts if topic in theirs)
+        return next(
+            filter(None, (first_difference(self.facts[t], theirs[t]) for t in shared)), None
+        )
+
+    def verdict(self, group: int, now: float) -> str | None:
+        """Why a site that has not begun, in a group of so many, must give way: to one that has, or
+        to as many others, once it is clear that they are not just coming or going."""
+        lasting = self.lasting(now)
+        final = [each for each in lasting if each.is_final and group == 1]
+        return (final or lasting)[0].cause if final or len(lasting) >= group else None
+
+    def standing(self, now: float) -> list[_Refusal]:
+        return [each for each in self.refusals.values() if each.latest > now - self._patience]
+
+    def lasting(self, now: float) -> list[_Refusal]:
+        return [r for r in self.standing(now) if r.is_final or r.latest > r.since + self._patience]
+
+    def _objection(self, node: int, theirs: Greeting | None) -> str | None:
+        known = f" at {self._addresses[node]}" if 0 <= node < len(self._addresses) else ""
+        who = f"node {node}{known}"
+        if theirs is None:
+            return f"{who} has another {VARIABLE}, or is no site of this release of dminimax"
+        if difference := self.difference(theirs.facts):
+            key, ours, its = difference
+            return f"{who} differs in {key}: it has {its}, and this site has {ours}"
+        if theirs.declines == "twin":
+            return f"node {self._node} is already live, says {who}"
+        if theirs.node != node or not known:
+            return f"{who} calls itself node {theirs.node}; the lists of peers differ"
+        return None

@@ -1,0 +1,222 @@
+"""Making the links that the records call for, and flooding the records over them.
+
+Each public method is an event, and adds to `actions` what the driver must do. A connection is
+whatever the driver calls it by. It delivers in order until it closes, as it does when silent.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dminimax.comm.mesh.admission import Admission, Greeting
+from dminimax.comm.mesh.lineup import without
+from dminimax.comm.mesh.roster import Roster
+from dminimax.comm.mesh.view import Record, Records, View
+from dminimax.graphs import Graph
+
+_MOST_SEEKING = 4  # calls at once to nodes that are absent
+
+
+class Dial(NamedTuple):
+    node: int
+
+
+class Send(NamedTuple):
+    connection: Any
+    topic: str
+    value: Any
+
+
+class Close(NamedTuple):
+    connection: Any
+
+
+class Status(NamedTuple):
+    """Where a site stands. It is the heartbeat, and follows all that the site sent before."""
+
+    round: int = 0  # nothing more comes of an earlier one
+    calls: int = 0  # in this round
+    digest: int = 0  # of those calls
+    is_waiting: bool = False
+
+
+@dataclass
+class Link:
+    connection: Any
+    greeting: Greeting  # with the neighbour's facts as last heard
+    since: float
+    status: Status
+    is_up: bool = True
+
+
+class Linker:
+    """The driver sets `now` before each event.
+
+    Attributes:
+        entries: what each node has told all others before training, by (turn, node).
+    """
+
+    def __init__(self, roster: Roster, graph: Graph, first: Record, now: float) -> None:
+        self.node, self.now, self.status = roster.node, now, Status()
+        self.actions: list[Dial | Send | Close] = []
+        self.records: Records = {}
+        self.links: dict[int, Link] = {}
+        self.entries: dict[tuple[int, int], Any] = {}
+        self.admission = Admission(roster.addresses, self.node, patience=2 * roster.deadline)
+        self.beat_seconds = min(0.5, roster.deadline / 6)
+        self._roster, self._graph = roster, graph
+        self._calls: dict[int, Any] = {}  # under way; the connection, once there is one
+        self._called: dict[int, float] = defaultdict(lambda: -float("inf"))
+        self._unanswered: set[int] = set()
+        self._keep({self.node: first})
+
+    @property
+    def own(self) -> Record:
+        return self.records[self.node]
+
+    def add_facts(self, topic: str, facts: dict[str, Any]) -> None:
+        self.admission.facts = self.admission.facts | {topic: facts}
+        for node, link in list(self.links.items()):
+            self.actions.append(Send(link.connection, "greeting", self._greeting()))
+            self._judge(node, link.greeting)
+
+    def share(self, entries: Mapping[tuple[int, int], Any], source: int | None = None) -> None:
+        """An entry never changes."""
+        for key in sorted(entries.keys() - self.entries.keys()):
+            self.entries[key] = entries[key]
+            self._flood("entries", {key: entries[key]}, source)
+
+    def opened(self, connection: Any, node: int) -> None:
+        """After a `Dial`."""
+        self._calls[node] = connection
+        self.actions.append(Send(connection, "greeting", self._greeting()))
+
+    def failed(self, node: int, *, is_rejected: bool) -> None:
+        """The same. It `is_rejected` where something listens, but does not greet."""
+        del self._calls[node]
+        self._unanswered.add(node)
+        if is_rejected:
+            self.admission.admits(node, None, self.now)
+        if node in self.view.live and node not in self.links:
+            self._publish(unreachable=tuple(sorted({*self.own.unreachable, node})))
+        self._react()
+
+    def closed(self, connection: Any, *, was_silent: bool) -> None:
+        if (node := self.node_of(connection)) is not None:
+            self._drop(node)
+            self._react()
+        elif (node := self._callee(connection)) is not None:
+            self.failed(node, is_rejected=not was_silent)
+
+    def heard(self, connection: Any, topic: str, value: Any) -> None:
+        if (node := self.node_of(connection)) is None:
+            if topic == "greeting":
+                self._be_greeted(connection, value)
+        elif topic == "status":
+            self.links[node].status = value
+            return
+        elif topic == "greeting":
+            self._judge(node, value)
+        elif topic == "entries":
+            self.share(value, node)
+        else:
+            self._merge(value, node)
+        self._react()
+
+    def tick(self) -> None:
+        """Once every `beat_seconds`."""
+        self._flood("status", self.status)
+        self._publish(unreachable=tuple(n for n in self.own.unreachable if n in self.view.live))
+        self._react()
+
+    def leave(self) -> None:
+        self._publish(is_ready=False)
+        self.actions += [Close(link.connection) for link in self.links.values()]
+
+    def node_of(self, connection: Any) -> int | None:
+        return next((n for n, link in self.links.items() if link.connection is connection), None)
+
+    def _react(self) -> None:
+        """To whatever has changed."""
+        view, size = self.view, self._graph.size
+        room = max(0, _MOST_SEEKING - len(self._calls.keys() - set(view.live)))
+        idle = (node for node in view.sought if node not in self._calls)
+        sought = sorted(idle, key=lambda node: (self._called[node], (node - self.node) % size))
+        for node in (*view.wanted, *sought[:room]):
+            is_made = node in self.links or node in self._calls
+            if not is_made and self.now >= self._called[node] + self.beat_seconds:
+                self._calls[node], self._called[node] = None, self.now
+                self.actions.append(Dial(node))
+
+    def _be_greeted(self, connection: Any, theirs: Greeting) -> None:
+        """Of two calls that cross, the lower node's makes the link, unless its calls fail."""
+        if (node := self._callee(connection)) is not None:
+            del self._calls[node]
+            self._unanswered.discard(node)
+            is_admitted = self.admission.admits(node, theirs, self.now) and not theirs.declines
+            if not is_admitted and theirs.declines != "busy" and node in self.view.live:
+                self._publish(unreachable=tuple(sorted({*self.own.unreachable, node})))
+        else:
+            node, ours = theirs.node, self._greeting()
+            is_crossed = node in self._calls and self.node < node and node not in self._unanswered
+            if node in self.view.live and self.records[node].instance != theirs.instance:
+                # Hearsay may be old, so only a link proves that the first still lives.
+                ours = ours._replace(
+                    declines="twin" if node in (self.node, *self.links) else "busy"
+                )
+            elif node in self.links or is_crossed:
+                ours = ours._replace(declines="busy")
+            self.actions.append(Send(connection, "greeting", ours))
+            is_admitted = not ours.declines and self.admission.admits(node, theirs, self.now)
+        if is_admitted and node not in (self.node, *self.links):
+            self._add(node, Link(connection, theirs, self.now, Status()))
+        else:
+            self.actions.append(Close(connection))
+
+    def _add(self, node: int, link: Link) -> None:
+        self.links[node], self._called[node] = link, -float("inf")
+        first: list[tuple[str, Any]] = [("greeting", self._greeting()), ("status", self.status)]
+        first += [("entries", {key: entry}) for key, entry in self.entries.items()]
+        for topic, value in (*first, ("records", dict(self.records))):
+            self.actions.append(Send(link.connection, topic, value))
+        unreachable = without(self.own.unreachable, [node])
+        self._publish(links=tuple(sorted(self.links)), unreachable=unreachable)
+
+    def _judge(self, node: int, theirs: Greeting) -> None:
+        self.links[node].greeting = theirs
+        if not self.admission.admits(node, theirs, self.now):
+            self._drop(node)
+
+    def _drop(self, node: int) -> None:
+        link = self.links.pop(node)
+        link.is_up = False
+        self.actions.append(Close(link.connection))
+        self._publish(links=tuple(sorted(self.links)))
+
+    def _publish(self, **changes: Any) -> None:
+        if (record := self.own._replace(**changes)) != self.own:
+            self._keep({self.node: record._replace(version=record.version + 1)})
+
+    def _merge(self, heard: Records, source: int) -> None:
+        known = self.records
+        news = {n: r for n, r in heard.items() if n not in known or r[:2] > known[n][:2]}
+        if self.node in news:  # of an earlier life, by a clock that was ahead
+            self._keep({self.node: self.own._replace(version=news.pop(self.node).version + 1)})
+        self._keep(news, source)
+
+    def _keep(self, news: Records, source: int | None = None) -> None:
+        if news:
+            self.records.update(news)
+            self.view = View(self._graph, self._roster.quorum, self.node, self.records)
+            self._flood("records", news, source)
+
+    def _flood(self, topic: str, value: Any, source: int | None = None) -> None:
+        others = (link for node, link in self.links.items() if node != source)
+        self.actions += [Send(link.connection, topic, value) for link in others]
+
+    def _greeting(self) -> Greeting:
+        return Greeting(self.node, self.own.instance, self.admission.facts, self.own.has_begun)
+
+    def _callee(self, connection: Any) -> int | None:
+        return next((node for node, each in self._calls.items() if each is connection), None)

@@ -1,0 +1,141 @@
+"""What follows from the sites' records: who is alive, who should be linked, and the lineup.
+
+Each site floods a record of itself, with the links that it has. The living are those whom links
+lead to. So no site declares another dead, and two parts are one as soon as a link joins them.
+"""
+
+import bisect
+import hashlib
+from collections.abc import Collection
+from functools import cached_property
+from typing import NamedTuple
+
+from dminimax.comm.mesh.lineup import Lineup, Progress, without
+from dminimax.comm.mesh.wiring import NodeIds, Pair, bridged, pairs_over
+from dminimax.graphs import Graph
+
+
+class Record(NamedTuple):
+    version: int
+    instance: str  # of the process
+    links: NodeIds = ()
+    unreachable: NodeIds = ()  # the live nodes whose last call failed
+    is_ready: bool = False  # to train
+    has_begun: bool = False  # this process has been in a lineup
+    run: str = ""
+    round: int = 0  # that it has halted for, or is training in
+    progress: Progress = Progress()  # when it halted
+    lineup: str = ""  # the one that it has derived in this round
+    has_state: bool = False  # that of the lineup
+
+
+Records = dict[int, Record]
+
+
+class View:
+    """It holds until one of the records changes."""
+
+    def __init__(self, graph: Graph, quorum: int, node: int, records: Records) -> None:
+        self._graph, self._quorum, self._node, self._records = graph, quorum, node, records
+
+    @cached_property
+    def live(self) -> NodeIds:
+        return self._reached(self._records)
+
+    @cached_property
+    def run(self) -> str:
+        """That of the sites that have begun, or else of the most advanced checkpoint."""
+        known = [r for node in self.live if (r := self._records[node]).is_ready and r.run]
+        return max(known, key=lambda r: (r.has_begun, self._rank(r.progress))).run if known else ""
+
+    @cached_property
+    def ready(self) -> NodeIds:
+        """A site that comes with the checkpoint of another run never counts."""
+        records = ((node, self._records[node]) for node in self.live)
+        return tuple(
+            n for n, r in records if r.is_ready and (r.has_begun or r.run in ("", self.run))
+        )
+
+    @cached_property
+    def members(self) -> NodeIds:
+        """Those that this site would train with."""
+        if self._node not in self.ready:
+            return ()
+        return self.live if self.ready == self.live else self._reached(set(self.ready))
+
+    @cached_property
+    def highest_round(self) -> int:
+        return max((self._records[node].round for node in self.members), default=0)
+
+    @cached_property
+    def wanted(self) -> set[int]:
+        """The live nodes that this one should have links to. Who is not ready has the next."""
+        starting = [(node, self._after(node)) for node in without(self.live, self.ready)]
+        pairs = (*pairs_over(self._graph, self.ready), *starting)
+        return {end for each in pairs if self._node in each for end in each} - {self._node}
+
+    @cached_property
+    def sought(self) -> NodeIds:
+        """The absent nodes that this one looks for: its neighbours, and those up to the next live
+        one. So each is sought by some site, and few sites seek any one."""
+        node, size = self._node, self._graph.size
+        gap = (self._after(node) - node - 1) % size
+        pairs = pairs_over(self._graph, tuple(range(size)))
+        neighbours = (sum(each) - node for each in pairs if node in each)
+        return without({*neighbours, *((node + k) % size for k in range(1, gap + 1))}, self.live)
+
+    @cached_property
+    def missing_links(self) -> list[Pair]:
+        return [each for each in pairs_over(self._graph, self.members) if not self._is_up(each)]
+
+    @cached_property
+    def lineup(self) -> Lineup | None:
+        """None until a quorum has halted for one round, and tried the links that it needs."""
+        records = {node: self._records[node] for node in self.members}
+        if len(records) < self._quorum or any(
+            r.round < self.highest_round for r in records.values()
+        ):
+            return None
+        pairs, missing = pairs_over(self._graph, self.members), self.missing_links
+        if not all(b in records[a].unreachable or a in records[b].unreachable for a, b in missing):
+            return None
+        if missing:
+            ends = ((node, other) for node in records for other in records[node].links)
+            spare = [(a, b) for a, b in ends if a < b and b in records and self._is_up((a, b))]
+            pairs = bridged(self.members, filter(self._is_up, pairs), spare)
+        states = {node: record.progress for node, record in records.items()}
+        best = max(states.values(), key=self._rank)
+        holders = tuple(n for n, s in states.items() if s[:3] == best[:3])
+        terms = (self.highest_round, [r.instance for r in records.values()], states, pairs)
+        identity = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
+        is_whole = len(holders) == self._graph.size and not missing
+        progress = best._replace(
+            is_exact=is_whole and all(state.is_exact for state in states.values()),
+            is_leaving=any(state.is_leaving for state in states.values()),
+        )
+        members = self.members
+        return Lineup(
+            self.highest_round, identity, members, pairs, bool(missing), holders, progress
+        )
+
+    def _rank(self, progress: Progress) -> tuple[int, int]:
+        """Majorities make one history, in which a later step is simply better. There a site that
+        is cut off credits its last steps to sites that never took them, so work would mislead."""
+        is_majority = 2 * self._quorum > self._graph.size
+        return (progress.step, progress.work) if is_majority else (progress.work, progress.step)
+
+    def _after(self, node: int) -> int:
+        return self.live[bisect.bisect(self.live, node) % len(self.live)]
+
+    def _is_up(self, ends: Pair) -> bool:
+        first, second = ends
+        return second in self._records[first].links and first in self._records[second].links
+
+    def _reached(self, through: Collection[int]) -> NodeIds:
+        records, seen = self._records, {self._node}
+        for node in (found := [self._node]):
+            for other in records[node].links:
+                if other not in seen and other in through and node in records[other].links:
+                    seen.add(other)
+                    found.append(other)
+        return tuple(sorted(found))

@@ -1,0 +1,87 @@
+"""The one description of a job. Ranks, sites and a resume each compare it, less what may differ.
+
+A key counts unless it is listed here, so a new one is checked everywhere from the start.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from dminimax.config.components import Prebuilt, recorded
+from dminimax.config.recipe import Recipe
+from dminimax.data.shards import Shards
+
+# Paths and devices. What they lead to is described in their place.
+_OF_A_HOST = {"data", "graph", "wandb", "device", "out", "peers", "loader_workers", "init_from"}
+_OF_NO_EFFECT = {"procs", "resume", "timeout", "start_timeout", "keep_checkpoints", "objective"}
+_OF_NO_EFFECT |= {"batch_nodes", "cuda_graph"}
+_OF_A_SITE = {"node", "procs_per_node"}
+_OF_AN_ATTEMPT = {"steps", "patience", "links", "deadline", "quorum", "gradient_samples"}
+_OF_AN_ATTEMPT |= {"log_every", "eval_every", "checkpoint_every"}
+
+
+class Description:
+    """It grows as the job is built."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        graph, self._config = recipe.graph, recipe.config
+        self._found: dict[str, Any] = {"data._target_": recorded(self._config["data"])["_target_"]}
+        self._found |= {
+            "graph": graph.name,
+            "the fingerprint of graph's weights": graph.fingerprint,
+        }
+        for name in "xy":  # wherever they came from: a checkpoint would silently overrule them
+            self._found |= {
+                f"{name}'s {k}": v for k, v in recipe.method.group_defaults(name).items()
+            }
+        if isinstance(given := recipe.problem.target, Prebuilt):  # its attributes are its options
+            self._found |= {
+                f"the problem's {key}": value
+                for key, value in vars(given.value).items()
+                if isinstance(value, int | float | str) and value == value
+                if key not in ("training", "_is_known_to_fit")
+            }
+        self._sets = {key for key in self._config if key.startswith("project_")}
+
+    def complete(self, shards: Shards | None, start: str | None) -> None:
+        """Once the problem has said which sets are its own. `start` stands for `init_from`."""
+        self._sets = set()
+        self._found |= {"the fingerprint of data": shards and shards.fingerprint}
+        self._found["the weights of init_from"] = start
+        if shards is not None and (table := shards.standardisation):
+            scaling = _rounded([*table["mean"], *table["scale"]]).encode()
+            self._found["the scaling of the data's columns"] = hashlib.sha256(scaling).hexdigest()[
+                :16
+            ]
+        if shards is not None and shards.target:
+            self._found["the mean and scale of the data's targets"] = _rounded(
+                shards.target.values()
+            )
+
+    def between_ranks(self) -> dict[str, Any]:
+        return self._without(set())
+
+    def between_sites(self) -> dict[str, Any]:
+        return self._without(_OF_NO_EFFECT | _OF_A_SITE | self._sets)
+
+    def on_resume(self) -> dict[str, Any]:
+        return self._without(_OF_NO_EFFECT | _OF_AN_ATTEMPT)
+
+    def _without(self, keys: set[str]) -> dict[str, Any]:
+        config = {k: v for k, v in recorded(self._config).items() if k not in keys | _OF_A_HOST}
+        return json.loads(json.dumps(_flat(config) | self._found))  # as it will be read back
+
+
+def _rounded(values: Any) -> str:
+    """Hosts may differ in the last bits of a sum."""
+    return " and ".join(f"{round(value, 9) + 0.0:.6g}" for value in values)
+
+
+def _flat(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        flat |= (
+            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
+        )
+    return flat

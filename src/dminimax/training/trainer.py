@@ -1,0 +1,256 @@
+"""A job under way on this process: its parts, its folder, and how it is saved and resumed."""
+
+import contextlib
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dminimax.comm.processes import SETUP_SECONDS
+from dminimax.errors import DminimaxError
+from dminimax.optim.metrics import Survey, floating_means
+from dminimax.runs.checkpoints import Checkpoints
+from dminimax.runs.lock import check_same_run, refuse_existing_run
+from dminimax.runs.records import CENSUS_FILE, Records
+from dminimax.training.batched import host_problems
+from dminimax.training.best import Best
+from dminimax.training.ema import MovingAverage
+from dminimax.training.growth import Growth
+from dminimax.training.job import Job
+from dminimax.training.scoring import Scorer
+from dminimax.training.snapshots import Snapshots
+from dminimax.training.timed_state import TimedState
+from dminimax.training.weights import BEST_FILE, LAST_FILE, plain_players
+
+
+class Trainer:
+    """Only rank 0 has `records`, and the metrics and players of `best`.
+
+    Attributes:
+        attended: the `position` for which all that was due has been done.
+    """
+
+    def __init__(self, job: Job, cleanup: contextlib.ExitStack) -> None:
+        self.job, self.group, settings = job, job.network.group, job.settings
+        self.processes, hosted = self.group.processes, self.group.hosted
+        self._checkpoints = Checkpoints(job.out, hosted, self.processes, settings.keep_checkpoints)
+        self.seconds = 0.0
+        self.stepping = self.waiting = 0.0  # seconds in this process; the one has the other
+        self.losses: Tensor | None = None  # of this step, if this process took it
+        self.attended: tuple[int, int] | None = None
+        self.evaluated_step: int | None = None
+        self.records: Records | None = None
+        self.best = Best(settings.best, settings.patience) if settings.best else None
+        self.ema = MovingAverage(settings.ema, job.problems) if settings.ema else None
+        is_sketched = bool(job.network.options.rank)
+        is_game = any(getattr(each, "y", None) is not None for each in job.problems.values())
+        self.growth = Growth(hosted, job.device, is_sketched=is_sketched, is_game=is_game)
+        self._saved_step: int | None = None
+        self._published: tuple[int, int] | None = None
+        self._written_best: int | None = None
+        self._logged_changes = 0
+        with self.processes.allowing(SETUP_SECONDS):
+            self._make_parts(cleanup)
+            self._register()
+            self._open_folder(cleanup)
+
+    @property
+    def step(self) -> int:
+        return self.engine.executor.steps
+
+    @property
+    def position(self) -> tuple[int, int]:
+        return self.step, self.group.members.changes
+
+    @property
+    def is_over(self) -> bool:
+        is_stale = self.best is not None and self.best.is_out_of_patience
+        return self.step >= self.job.settings.steps or is_stale
+
+    @property
+    def is_saved(self) -> bool:
+        return self._published == self.position
+
+    def sync(self, is_leaving: Callable[[], bool] = lambda: False) -> bool:
+        """Whether the members have regrouped. The step may then be another, later or earlier."""
+        before = self.step
+        if not self.engine.sync(is_leaving):
+            return False
+        self.losses = self.losses if self.step == before else None
+        with self.processes.sharing_errors():
+            self.hosted.follow(self.group.members.nodes)
+            if self.step < before:  # the newest checkpoint stays until there is another
+                self._saved_step = None
+            if self.records is not None:
+                if self.step < before:
+                    self.records.rewind(self.step)
+                for row in self.group.history[self._logged_changes :]:
+                    self.records.log_members(row)
+        self._logged_changes = len(self.group.history)
+        return True
+
+    def survey(self) -> Survey:
+        """One collective, which raises on every rank if the run has diverged."""
+        if self.job.device.type == "cuda":  # count the work that is still queued
+            started = time.perf_counter()
+            torch.cuda.synchronize(self.job.device)
+            self.seconds += time.perf_counter() - started
+        self.engine.announce("metrics()")
+        survey = Survey(self.engine.executor, self.group, self.growth.rows())
+        self.growth.check(self.step, survey.extras)
+        return survey
+
+    @contextlib.contextmanager
+    def holding_model(self, survey: Survey) -> Iterator[None]:
+        """Inside, the players are the run's model: the nodes' mean, or its moving average."""
+        with self.engine.holding(self._model(survey)):
+            yield
+
+    def save(self) -> None:
+        """A checkpoint and the run's model, by a survey and two more collectives."""
+        if not self.is_saved:
+            self._write(self._model(self.survey()))  # a diverged state must not displace a good one
+            self._published = self.position
+
+    def save_alone(self) -> None:
+        """With no quorum there is no mean, so model.pt stays as it is."""
+        rows = self.engine.executor.model.rows()
+        if self.step and all(rows[name].isfinite().all() for name in "xy"):
+            self._write(None)
+
+    def finish(self) -> None:
+        with self.processes.sharing_errors():
+            if self.records is not None:
+                if self.best is not None and self.best.step is None:
+                    warnings.warn(f"best={self.best.wish} was never a number", stacklevel=1)
+                self._save_best()
+                self.records.finish(self.best.summary() if self.best else {})
+
+    def _model(self, survey: Survey) -> dict[str, Tensor]:
+        if self.ema is None:
+            return survey.means
+        with self.ema.swapped_in(), torch.no_grad():
+            return floating_means(self.engine.executor.model.rows(), self.group)
+
+    def _write(self, model: dict[str, Tensor] | None) -> None:
+        with self.processes.sharing_errors():
+            if self.records is not None:
+                self.records.sync()
+            if self.job.place == 0 and self._saved_step != self.step:  # a team holds one state
+                rows = self.records.row_count if self.records else 0
+                about = {"identity": self.job.identity, "steps": self.job.settings.steps}
+                with torch.no_grad():
+                    state = self.engine.state.save()
+                self._checkpoints.write(self.step, about | {"rows": rows, "state": state})
+        with self.processes.sharing_errors():
+            self._checkpoints.mark_complete(self.step)
+            if self.records is not None and model is not None:
+                with self.engine.holding(model):
+                    self.records.save_model(plain_players(self.hosted.first), LAST_FILE)
+                    self._save_best()
+        self._checkpoints.discard_others(self.step)
+        self._saved_step = self.step
+
+    def _save_best(self) -> None:
+        """With a frozen backbone, which its players lack."""
+        if self.records and self.best and self.best.step not in (None, self._written_best):
+            whole = plain_players(self.hosted.first)
+            self.records.save_model({n: whole[n] | self.best.players[n] for n in "xy"}, BEST_FILE)
+            self._written_best = self.best.step
+
+    def _make_parts(self, cleanup: contextlib.ExitStack) -> None:
+        job, settings = self.job, self.job.settings
+        with self.processes.sharing_errors():
+            self.hosted = host_problems(job)
+            cleanup.callback(self.hosted.close)
+            self.hosted.check_first_batch()
+            with torch.no_grad():
+                self.engine = self.hosted.make_engine(job.network)
+        self.engine.start()
+        self.scorer = Scorer(
+            self.hosted.first,
+            self.hosted.feeds[self.group.hosted[0]],
+            job.shards.to_score(job.place, settings.procs_per_node)
+            if job.shards
+            else {node: {} for node in job.problems},
+            job.shards.pooled if job.shards else None,
+            self.group,
+            settings.seed,
+            settings.batch_size,
+        )
+
+    def _register(self) -> None:
+        """All that has state, beside the optimizer's own parts."""
+        state, hosted = self.engine.state, self.hosted
+        # Samples and randomness are functions of the number of draws, which is their state.
+        for owner, name in ((self, "seconds"), (self, "evaluated_step"), (hosted, "draws")):
+            state.add(
+                name, partial(getattr, owner, name), partial(setattr, owner, name), shared=True
+            )
+        state.add("constants_of", lambda: hosted.members, hosted.follow, shared=True)
+        Snapshots(self.job.problems, state)
+        self.growth.register(state)
+        if (ema := self.ema) is not None:
+            state.add_by_node("ema", ema.save, ema.load, shared=True)
+        if (best := self.best) is not None:
+            state.add(
+                "best",
+                best.save,
+                best.load,
+                shared=True,
+                mark=lambda: (self.evaluated_step, best.mark()),
+            )
+
+    def _open_folder(self, cleanup: contextlib.ExitStack) -> None:
+        """Whatever may refuse the run comes before the first change to its folder."""
+        job = self.job
+        with self.processes.sharing_errors():
+            if not job.resume:
+                refuse_existing_run(job.out)
+        with self.processes.sharing_errors():
+            if self.processes.rank == 0:
+                self.records = Records(job.out, job.manifest(), job.config)
+                cleanup.callback(self.records.close)
+        self.scorer.prepare()
+        self.timed = TimedState(self.hosted.first, self.engine.state)
+        had_summary = self.processes.gather((job.out / "summary.json").exists())[0]
+        files = self._checkpoints.load_newest() if job.resume else None
+        with self.processes.sharing_errors():
+            changes = self._restore(files) if files else []
+        with self.processes.sharing_errors():
+            if self.records is not None:
+                self.records.begin(self._saved_step, files[0]["rows"] if files else 0)
+                if self.group.ledger:
+                    self.records.save_model(self.group.ledger, CENSUS_FILE)
+        with self.processes.sharing_errors():
+            self._checkpoints.discard_after(self.step)
+        self.had_finished = had_summary and self.is_over and self.evaluated_step == self.step
+        self.attended = self.position if files and not self.is_over else None
+        if files and self.processes.rank == 0:
+            print(f"Resuming {job.out} after step {self.step}", *changes, sep="; ", file=sys.stderr)
+
+    def _restore(self, files: Sequence[Mapping[str, Any]]) -> list[str]:
+        """From the files that hold the hosted nodes. Returns what has changed since, in words."""
+        job, first = self.job, files[0]
+        for file in files:
+            changes = check_same_run(file["identity"], job.identity, job.out)
+        if first["step"] > job.settings.steps:
+            raise DminimaxError(
+                f"steps is {job.settings.steps}, but {job.out} has already reached {first['step']}"
+            )
+        if job.settings.lr_schedule != "constant" and first["steps"] != job.settings.steps:
+            changes.append(f"the schedule now ends at step {job.settings.steps}")
+        nodes = {node: own for file in files for node, own in file["state"]["nodes"].items()}
+        try:
+            with torch.no_grad():
+                self.engine.load(first["state"] | {"nodes": nodes})
+        except (DminimaxError, RuntimeError) as error:
+            cause = " ".join(str(error).split())
+            raise DminimaxError(f"cannot resume {job.out}: {cause}") from error
+        self._saved_step = self.step
+        return changes
