@@ -3,7 +3,7 @@ VENV ?= .venv
 
 .PHONY: run demo test test-slow test-gpu test-oldest lint
 
-# Overrides go in ARGS, as in: make run ARGS="graph=exponential method=auto_adam"
+# Overrides go in ARGS, as in: make run ARGS="graph=exponential method=auto"
 run: $(VENV)/.installed
 	$(VENV)/bin/dminimax train procs=4 $(ARGS)
 

@@ -113,7 +113,7 @@ print(*set({HEAVY.split()}) & set(sys.modules))
         (dm.sets, "Ball Box NonNegative Simplex"),
         (
             dm.methods,
-            "Method Rule State adamw auto auto_adam dadagrad dadam dadast dadast_adam "
+            "Method Rule State adamw auto dadagrad dadam dadast dadast_adam "
             "dadast_adam_gt dadast_gt dgda dm_hsgd dneada dneada_adam dposg dtiada dtiada_adam "
             "extragradient gt_gda per_player sgd",
         ),

@@ -78,7 +78,7 @@ class Case:
 
     @property
     def keywords(self):
-        return ({} if self.method in _AUTO else {"lr_x": 0.05, "lr_y": 0.2}) | self.options
+        return ({} if self.method == "auto" else {"lr_x": 0.05, "lr_y": 0.2}) | self.options
 
     @property
     def has_reference(self):
@@ -153,7 +153,6 @@ class Game:
 
 
 METHODS = [name for name in dm.methods.__all__ if name.islower() and name != "per_player"]
-_AUTO = ("auto", "auto_adam")
 _EXPONENTS = {"alpha": 0.8, "beta": 0.3}
 _COORDINATES, _TRACKING = {"coordinatewise": True}, {"gradient_tracking": True}
 _OVERLAP = {"overlap": True}
@@ -161,7 +160,7 @@ _OVERLAP = {"overlap": True}
 _SLOW = {"wire": "int8", "local_steps": 2, "delay": 2, "outer_momentum": 0.3}
 CASES = [
     *map(Case, METHODS),
-    *(Case(method, graph="cycle") for method in ("extragradient", "dposg", "dm_hsgd", *_AUTO)),
+    *(Case(method, graph="cycle") for method in ("extragradient", "dposg", "dm_hsgd", "auto")),
     # The rules' options.
     Case("dtiada", {"couple": False}),
     Case("dtiada", {"couple": False} | _COORDINATES),
@@ -193,8 +192,8 @@ CASES = [
     Case("dadast", {"schedule": "alternating"}, "cycle"),
     Case("dadast", {"critic_steps": 2, "one_round": True}, "cycle"),
     Case("dadast_adam_gt", {"critic_steps": 3}, "cycle"),
-    *(Case(method, {"critic_steps": 2}, "cycle") for method in _AUTO),
-    Case("auto_adam", {"schedule": "extragradient", "weight_decay": 0.3}, "cycle"),
+    Case("auto", {"critic_steps": 2}, "cycle"),
+    Case("auto", {"schedule": "extragradient", "weight_decay": 0.3}, "cycle"),
     Case("dneada", {"kappa": 0.5} | _TRACKING, "one_peer"),
     Case("dadast", {"separate_samples": True}),
     Case("dadast_gt", {"schedule": "extragradient", "separate_samples": True}, "cycle"),
@@ -208,13 +207,13 @@ CASES = [
     Case("dadast_adam", {"track_every": 2}, "cycle", {"local_steps": 2}),
     Case("extragradient", {}, "cycle", {"local_steps": 2, "gossip_rounds": 2}),
     Case("dadast", {"one_round": True}, "lossy", {"local_steps": 3, "gossip_rounds": 2}),
-    *(Case(method, {}, "cycle", _OVERLAP) for method in ("dadast", "dadast_adam_gt", *_AUTO)),
+    *(Case(method, {}, "cycle", _OVERLAP) for method in ("dadast", "dadast_adam_gt", "auto")),
     Case("dadast_gt", {"critic_steps": 2}, "matchings", _OVERLAP),
     Case("dadast", _COORDINATES, "cycle", _OVERLAP | {"local_steps": 2}),
     # Streamed.
     *(
         Case(method, {}, "cycle", _SLOW)
-        for method in ("dadast", "dadast_adam_gt", "adamw", "auto_adam", "dneada")
+        for method in ("dadast", "dadast_adam_gt", "adamw", "auto", "dneada")
     ),
     Case("dadast_adam", {"track_every": 2}, "star", _SLOW),
     Case("dadast_adam", {"betas": (0.5, 0.1)}, "one_peer", _SLOW | {"wire": "exact"}),

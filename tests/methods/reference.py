@@ -268,14 +268,18 @@ class HeavyBall(Constant):
 
 
 class Auto(Constant):
-    """From the equations in docs/methods.md. The gossiped columns are reach, peak and count."""
+    """From docs/methods.md. The gossiped columns are reach, peak, count and plateau."""
 
     def __init__(self, options, z, gossip):
         super().__init__(options, z, gossip)
         self.z, self.start = z, {p: z[p].value for p in "xy"}
-        self.last_distance, self.last_length = {"x": 0.0, "y": 0.0}, {"x": None, "y": None}
+        self.last, self.stride = dict(self.start), {"x": math.inf, "y": math.inf}
+        self.m, self.v = ({p: 0 * self.start[p] for p in "xy"} for _ in range(2))
+        self.energy, self.noise, self.slope, self.steepness = (
+            {p: np.zeros(len(self.start[p])) for p in "xy"} for _ in range(4)
+        )
         self.history = {
-            p: shared(np.outer(1e-4 * (1 + norms(self.start[p])), [1, 0, 0]), gossip, "scalars")
+            p: shared(np.outer(1e-4 * (1 + norms(self.start[p])), [1, 0, 0, 0]), gossip, "scalars")
             for p in "xy"
         }
 
@@ -283,62 +287,31 @@ class Auto(Constant):
         for p in "xy":
             self.history[p].move(lambda h, p=p: self.record(h, p, g[p]) if p in g else h, advance)
 
-    def record(self, history, player, g):
-        reach, peak, count = history.T
-        h, distance = norms(g) ** 2, norms(self.z[player].value - self.start[player])
-        waste, growth = 0.0, 1.0
-        if self.last_length[player] is not None:
-            gain = distance - self.last_distance[player]
-            waste, growth = (
-                np.clip(1 - gain / self.last_length[player], 0, 1),
-                np.clip(h / peak, 1, 4),
-            )
-        self.last_distance[player], peak = distance, np.maximum(peak, h)
-        count = count * growth**waste + np.maximum(h / peak, waste / 10)
-        return np.stack([np.maximum(reach, distance), peak, count], axis=1)
-
-    def step(self, player, g):
-        reach, peak, _ = self.history[player].value.T
-        counts = [self.history[p].value[:, 2] for p in {player, "y"}]
-        size = 3 * reach / np.sqrt(peak) * np.max(counts, 0).clip(min=1) ** -self.exponent[player]
-        self.last_length[player] = size * norms(g)
-        return size[:, None] * g
-
-
-class AutoAdam(Constant):
-    """From docs/methods.md. The gossiped columns are reach, peak, count and plateau."""
-
-    def __init__(self, options, z, gossip):
-        super().__init__(options, z, gossip)
-        self.z, self.start = z, {p: z[p].value for p in "xy"}
-        self.last, self.longest = dict(self.start), {"x": math.inf, "y": math.inf}
-        self.m, self.v = ({p: 0 * self.start[p] for p in "xy"} for _ in range(2))
-        self.history = {
-            p: shared(np.outer(1e-4 * (1 + norms(self.start[p])), [1, 0, 0, 0]), gossip, "scalars")
-            for p in "xy"
-        }
-
-    observe = Auto.observe
-
-    def record(self, history, player, g):
-        (reach, peak, count, plateau), here = history.T, self.z[player].value
-        plateau = np.maximum(plateau, self.v[player].sum(1))
-        peak = np.max([0.99 * peak, norms(g) ** 2, plateau], 0)
-        count = count + np.clip(
-            (norms(here - self.last[player]) / self.longest[player]) ** 2, 0.1, 16
-        )
-        self.last[player], self.m[player] = here, (self.m[player] + g) / 2
-        self.v[player] = 0.99 * self.v[player] + 0.01 * g**2
-        return np.stack(
-            [np.maximum(reach, norms(here - self.start[player])), peak, count, plateau], 1
-        )
+    def record(self, history, p, g):
+        (reach, peak, count, plateau), here = history.T, self.z[p].value
+        slope = (self.m[p] * (here - self.start[p])).sum(1) * {"x": 1, "y": -1}[p]
+        self.slope[p] += (slope - self.slope[p]) / 20
+        self.steepness[p] += (abs(slope) - self.steepness[p]) / 20
+        is_uphill = self.slope[p] > self.steepness[p] / 5
+        reach = np.where(is_uphill, reach, np.maximum(reach, norms(here - self.start[p])))
+        plateau = np.maximum(plateau, self.v[p].sum(1))
+        peak = np.max([0.9 * peak, norms(g) ** 2, plateau], 0)
+        count = count + np.clip((norms(here - self.last[p]) / self.stride[p]) ** 2, 0.1, 16)
+        if self.energy[p].any():
+            kept = norms(self.m[p]) ** 2 / self.energy[p]
+            self.noise[p] += (1.5 * (1 - kept) - self.noise[p]) / 20
+        self.energy[p] = (self.energy[p] + norms(g) ** 2) / 2
+        self.last[p], self.m[p] = here, (self.m[p] + g) / 2
+        self.v[p] = 0.99 * self.v[p] + 0.01 * g**2
+        return np.stack([reach, peak, count, plateau], 1)
 
     def step(self, player, g):
         reach, peak = self.history[player].value.T[:2]
-        counts = [self.history[p].value[:, 2] for p in {player, "y"}]
-        self.longest[player] = 2 * reach * np.max(counts, 0).clip(min=1) ** -self.exponent[player]
-        ahead = g + 1.5 * (g - self.m[player])
-        return (self.longest[player] / np.sqrt(peak))[:, None] * self.metric(player) * ahead
+        count = np.max([self.history[p].value[:, 2] for p in {player, "y"}], 0).clip(min=1)
+        self.stride[player] = 2 * reach * count ** -{"x": 0.6, "y": 0.5}[player]
+        lead = np.clip(3.25 * (1 - self.noise[player]), 0, 2.5)[:, None]
+        ahead = self.m[player] + lead * (g - self.m[player])
+        return (self.stride[player] / np.sqrt(peak))[:, None] * self.metric(player) * ahead
 
     def metric(self, player="y"):
         return (self.v[player] / self.v[player].mean(1, keepdims=True) + 1e-6) ** -0.5
@@ -394,8 +367,7 @@ PRESETS = {
     "gt_gda": _TRACKING,
     "dadast_gt": {"rule": adagrad, "mixed": True, **_TRACKING},
     "dadast_adam_gt": {**_ADAM, "mixed": True, **_TRACKING},
-    "auto": {"rule": Auto, **_TRACKING},
-    "auto_adam": {"rule": AutoAdam, "tracking_rate": 0.03, **_TRACKING},
+    "auto": {"rule": Auto, "tracking_rate": 0.03, **_TRACKING},
     "extragradient": {"schedule": "extragradient"},
     "dposg": {"schedule": "optimistic"},
     "dm_hsgd": {"b": 0.1, **_TRACKING},

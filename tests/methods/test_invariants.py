@@ -79,7 +79,6 @@ def test_accumulators_stay_non_negative(wire, graph):
         dm.methods.dadam(eps=0),
         dm.methods.dadast_adam(eps=0),
         dm.methods.auto(),
-        dm.methods.auto_adam(),
     ],
     ids=lambda method: method.name,
 )

@@ -155,9 +155,8 @@ def unlike_nodes(method, scale=1.0, distance=1.0):
 
 
 @pytest.mark.parametrize("distance", [1, 100])
-@pytest.mark.parametrize("auto", [dm.methods.auto, dm.methods.auto_adam])
-def test_auto_is_exact_and_blind_to_the_scale_of_the_loss(auto, distance):
-    games = [unlike_nodes(auto(), scale, distance) for scale in (1, 1e-3, 1e3)]
+def test_auto_is_exact_and_blind_to_the_scale_of_the_loss(distance):
+    games = [unlike_nodes(dm.methods.auto(), scale, distance) for scale in (1, 1e-3, 1e3)]
     plain, *scaled = (game.run(20) for game in games)
     assert scaled == [pytest.approx(plain, rel=1e-9)] * 2
     assert games[0].run(1500) == pytest.approx((distance, distance), rel=1e-9)

@@ -1,4 +1,6 @@
-"""A learning rate below 1 shortens a tuning-free method's steps, and must not stop its learning."""
+"""`auto` learns under a learning rate below 1, and where each gradient touches few weights."""
+
+import copy
 
 import pytest
 import torch
@@ -7,12 +9,12 @@ from torch import nn
 import dminimax as dm
 
 
-def share_of_loss_left(method, body_lr=1.0, warmup=1):
+def share_of_loss_left(body_lr=1.0, warmup=1):
     torch.manual_seed(0)
     body, head, inputs = nn.Linear(10, 32), nn.Linear(32, 1), torch.randn(256, 10)
     targets = 2 * inputs[:, :1] + inputs[:, 1:2].abs()
     groups = [{"params": body, "lr": body_lr}, {"params": head}]
-    optimizer = dm.Minimax(groups, None, method(), dm.Network(dm.graphs.ring()))
+    optimizer = dm.Minimax(groups, None, dm.methods.auto(), dm.Network(dm.graphs.ring()))
     scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda k: min(1, (k + 1) / warmup))
     losses = []
     for _ in range(200):
@@ -25,10 +27,27 @@ def share_of_loss_left(method, body_lr=1.0, warmup=1):
     return losses[-1] / losses[0]
 
 
-@pytest.mark.parametrize("method", [dm.methods.auto, dm.methods.auto_adam])
-def test_a_slow_first_group_does_not_hold_back_the_others(method):
-    assert share_of_loss_left(method, body_lr=0.1) < 0.05
+def test_a_slow_first_group_does_not_hold_back_the_others():
+    assert share_of_loss_left(body_lr=0.1) < 0.05
 
 
-def test_a_warm_up_does_not_use_up_auto_adams_long_early_steps():
-    assert share_of_loss_left(dm.methods.auto_adam, warmup=400) < 0.05
+def test_a_warm_up_does_not_use_up_the_long_early_steps():
+    assert share_of_loss_left(warmup=400) < 0.05
+
+
+@pytest.mark.parametrize("nodes", [1, 4])
+def test_an_embedding_table_is_learnt_without_a_large_overshoot(nodes):
+    """Steps in different rows add to the distance whether or not they are too long."""
+    torch.manual_seed(0)
+    wanted, table = torch.randn(2000, 8), nn.Embedding(2000, 8)
+    tables = [copy.deepcopy(table) for _ in range(nodes)]
+    network = dm.Network(dm.graphs.ring(nodes))
+    optimizer = dm.Minimax.for_nodes(tables, None, dm.methods.auto(), network)
+    errors = []
+    for _ in range(600):
+        optimizer.zero_grad()
+        for table, rows in zip(tables, torch.randint(2000, (nodes, 32)), strict=True):
+            (table(rows) - wanted[rows]).square().mean().backward()
+        optimizer.step()
+        errors.append((table.weight - wanted).square().mean().item())
+    assert max(errors) < 25 * errors[0] and errors[-1] < 0.05 * errors[0]

@@ -138,9 +138,7 @@ def test_dadam_is_torch_adam():
     assert_same(model, twin)
 
 
-@pytest.mark.parametrize(
-    "name", ["dadast", "dadast_adam_gt", "dposg", "dm_hsgd", "auto", "auto_adam"]
-)
+@pytest.mark.parametrize("name", ["dadast", "dadast_adam_gt", "dposg", "dm_hsgd", "auto"])
 def test_bfloat16_parameters_keep_wider_state(name):
     x = torch.ones(4, dtype=torch.bfloat16, requires_grad=True)
     method = getattr(dm.methods, name)(*[] if "auto" in name else [0.1])

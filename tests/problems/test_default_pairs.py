@@ -41,10 +41,10 @@ CONSTANT = ("dgda", "dm_hsgd", "dposg", "gt_gda", "sgd")
 LOCAL = {"dadagrad", "dadam", "dneada", "dneada_adam"}
 LOCAL |= {"dtiada", "dtiada_adam", "dtiada_uncoupled"}
 EXPECTED_TO_FAIL = {
-    "bilinear": set(METHODS) - {"extragradient", "dposg", "auto_adam"},
+    "bilinear": set(METHODS) - {"extragradient", "dposg", "auto"},
     "two_node": LOCAL,
     "counterexample": LOCAL,
-    "synthetic": {"auto", "auto_adam"},
+    "synthetic": {"auto"},
 }
 
 
@@ -91,8 +91,8 @@ def test_a_game_is_solved_or_warned_of(tmp_path, problem, method):
     assert last <= ceiling * first
 
 
-def test_auto_adam_is_exact_on_a_directed_ring_where_plain_tracking_resonates(tmp_path):
-    dm.train("quadratic", method="auto_adam", graph="directed_ring", nodes=16, steps=3500, **QUIET)
+def test_auto_is_exact_on_a_directed_ring_where_plain_tracking_resonates(tmp_path):
+    dm.train("quadratic", method="auto", graph="directed_ring", nodes=16, steps=3500, **QUIET)
     first, last = (row["grad_norm_sq"] for row in rows(tmp_path / "run"))
     assert last <= 1e-8 * first
 
@@ -112,7 +112,7 @@ def test_fair_nears_its_constraint(method):
 @every_method
 def test_the_gan_nears_the_images(method):
     """An untrained generator's samples are 3.0 from the nearest digit."""
-    steps = {"auto": 450, "auto_adam": 450, **dict.fromkeys(CONSTANT, 750)}.get(method, 150)
+    steps = {"auto": 450, **dict.fromkeys(CONSTANT, 750)}.get(method, 150)
     with_data({"name": "gan", "scores": "none"}, "digits", method, steps, nodes=2)
     gan = GAN(shape=(1, 8, 8), class_counts=[1])
     gan.x.load_state_dict(torch.load("run/model.pt", weights_only=True)["x"])

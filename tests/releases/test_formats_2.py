@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["adamw", "dadast_adam_gt", "auto"])
+@pytest.mark.parametrize("name", ["adamw", "dadast_adam_gt"])
 def test_a_run_with_a_whole_recipe_resumes(folder, tmp_path, name):
     run = shutil.copytree(folder / name, tmp_path / "run")
     shutil.copy(folder / "sites.csv", tmp_path)
@@ -35,3 +35,11 @@ def test_a_run_with_a_whole_recipe_resumes(folder, tmp_path, name):
     torch.testing.assert_close(
         best, expected, rtol=0, atol=0.003 / 127 if name == "adamw" else 1e-9
     )
+
+
+def test_a_run_of_auto_keeps_its_records_and_goes_on_under_the_present_rule(folder, tmp_path):
+    run = shutil.copytree(folder / "auto", tmp_path / "run")
+    shutil.copy(folder / "sites.csv", tmp_path)
+    assert "after step 3" in train(tmp_path, "out=run", "resume=auto").succeeded().output
+    assert rows(run)[:4] == rows(folder / "auto")[:4] and rows(run)[-1]["step"] == 6
+    torch.testing.assert_close(model(run), model(folder / "auto"), rtol=0, atol=0.01)

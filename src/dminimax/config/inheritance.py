@@ -13,7 +13,7 @@ from dminimax.config.composition import compose
 from dminimax.config.keys import COMPONENTS, CONF, key_of, set_at
 from dminimax.config.trust import require_trusted
 from dminimax.errors import DminimaxError
-from dminimax.optim.migrations import is_retired
+from dminimax.optim.migrations import is_retired, with_current_names
 
 _OF_THIS_COMMAND = ("out", "resume", "procs")
 Place = tuple[str, ...]
@@ -32,6 +32,7 @@ def with_saved_values(
     What a search has `drawn` must be as it was, or one trial would get the score of another.
     With `built_in_only`, not even the user's own code is run on the folder's word.
     """
+    saved, earlier = with_current_names(saved), with_current_names(earlier)
     for word in (word for word in drawn if word not in earlier):
         raise DminimaxError(f"cannot resume {config['out']}: the search now draws {word} for it")
     keys = {key_of(word).lstrip("~") for word in overrides}

@@ -27,7 +27,7 @@ _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
 _OPTIONAL_FACTS = ("class_shares", "group_shares", "class_names", "target_scaling")
 _FACTS = ("node", "nodes", "seed", *_DATA_FACTS, *_OPTIONAL_FACTS)
 _RULES = ("constant", "adagradnorm", "adagrad", "adam")
-_WITHOUT_STEPSIZES = ("auto", "auto_adam", "per_player")
+_WITHOUT_STEPSIZES = ("auto", "per_player")
 _PRESETS = [name for name in methods.__all__ if name.islower() and name not in _WITHOUT_STEPSIZES]
 
 

@@ -7,7 +7,7 @@ from dminimax.methods.method import Method
 from dminimax.methods.pairing import per_player
 from dminimax.methods.rule import Rule, State
 from dminimax.methods.torch_optimizers import adamw, sgd
-from dminimax.methods.tuning_free import auto, auto_adam
+from dminimax.methods.tuning_free import auto
 
 __all__ = [
     "Method",
@@ -15,7 +15,6 @@ __all__ = [
     "State",
     "adamw",
     "auto",
-    "auto_adam",
     "dadagrad",
     "dadam",
     "dadast",

@@ -100,8 +100,8 @@ class Rule(Method):
 
     # What follows serves the built-in rules and the executor, and is not public.
 
-    def after_move(self, player: Player, length: Tensor) -> dict[str, Tensor]:
-        """New values for a node's local state, given lr · node_stepsize · ‖g‖."""
+    def after_move(self, player: Player) -> dict[str, Tensor]:
+        """New values for a node's local state."""
         return {}
 
     def report(self, player: Player) -> Report:

@@ -1,5 +1,6 @@
-"""`auto` and `auto_adam`, the methods with no stepsize. docs/methods.md derives them."""
+"""`auto`, the method with no stepsize. docs/methods.md derives it."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import torch
@@ -7,131 +8,96 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from dminimax.methods.adam import moments
-from dminimax.methods.d_adast import ALPHA, BETA
 from dminimax.methods.estimators import Estimator
 from dminimax.methods.method import Method, Shared, preset, with_fixed
 from dminimax.methods.rule import Player, Report, Rule, State, power
 
-FIRST_REACH = 1e-4
-LEAST_COUNT = 0.1
-_EXPONENTS = {"x": ALPHA, "y": BETA}
-_CHUNK = 2**20  # columns at a time, so that a distance needs no copy of the model
+_GAIN, _FIRST_REACH = 2.0, 1e-4
+_BETAS, _EPS = (0.5, 0.99), 1e-6  # eps is a share of the mean second moment
+_LEAST_COUNT, _MOST_COUNT = 0.1, 16.0
+_PEAK_FADE, _TREND_RATE = 0.9, 0.05
+_MOST_LEAD, _LEAD_SLOPE = 2.5, 3.25
+_MOST_UPHILL = 0.2
+# Below ½, noise alone would lengthen y's steps without end, through its reach.
+_EXPONENTS = {"x": 0.6, "y": 0.5}
+_CHUNK = 2**20  # columns at a time, so that a sum over them needs no copy of the model
 
 
-class TuningFree(Rule):
-    """The stepsize is gain · reach/√peak · count^−e, with D-AdaST's exponents and coupling.
+class Auto(Rule):
+    """The stepsize is gain · reach/√peak · count^−e, coupled as D-AdaST's is.
 
     reach/√peak has the units of a stepsize, and count has none, so no scale is built in.
     """
 
-    gain: ClassVar[float]
+    family: ClassVar[str] = "auto"
+    averages_gradients: ClassVar[bool] = True
+    _estimator: Estimator = Estimator(tracking_rate=0.03)
+    _least_lead: float = 0.0
 
     def state(self) -> dict[str, State]:
-        gossiped = State(per="node", gossip="non-negative")
+        gossiped, local = State(per="node", gossip="non-negative"), State(per="node")
         return {
             "start": State(start="point"),
-            "reach": gossiped,  # the farthest that the player has been from its start
-            "peak": gossiped,  # the largest squared gradient norm
-            "count": gossiped,  # steps so far, the short ones counting for less
-        }
-
-    def node_stepsize(self, player: Player) -> Tensor:
-        return self.gain * player.reach * player.peak.rsqrt() * _decay(player)
-
-    def report(self, player: Player) -> Report:
-        return Report(self.node_stepsize(player), _count(player), _EXPONENTS[player.name])
-
-
-class Auto(TuningFree):
-    """One stepsize for each player."""
-
-    family: ClassVar[str] = "auto"
-    gain: ClassVar[float] = 3.0
-    most_growth: ClassVar[float] = 4.0
-
-    def state(self) -> dict[str, State]:
-        return super().state() | {
-            "distance": State(per="node"),  # from the start, before the last step
-            "stride": State(per="node"),  # the length of the last step
-        }
-
-    def update_node(self, player: Player) -> dict[str, Tensor]:
-        (start, reach), norm_sq = _start_and_reach(player), player.gradient_norm_sq
-        distance = _distance(player.point, start)
-        # The share of the last step that led no farther from the start: 0 on a straight descent,
-        # and near 1 when the iterates circle or shake.
-        waste = (1 - (distance - player.distance) / player.stride).clamp(0, 1)
-        waste = waste.masked_fill(player.stride == 0, 0)
-        # A gradient that grows while steps are wasted is an instability, not a steeper slope.
-        growth = (norm_sq / player.peak).nan_to_num(1).clamp(1, self.most_growth)
-        peak = torch.maximum(player.peak, norm_sq)
-        share = (norm_sq / peak).nan_to_num(0)
-        return {
-            "start": start,
-            "reach": torch.maximum(reach, distance),
-            "peak": peak,
-            "count": player.count * growth**waste + torch.maximum(share, LEAST_COUNT * waste),
-            "distance": distance,
-        }
-
-    def after_move(self, player: Player, length: Tensor) -> dict[str, Tensor]:
-        return {"stride": length}
-
-
-class AutoAdam(TuningFree):
-    """Second moments share the step among the coordinates, and the first makes it optimistic."""
-
-    family: ClassVar[str] = "auto_adam"
-    averages_gradients: ClassVar[bool] = True
-    gain: ClassVar[float] = 2.0
-    optimism: ClassVar[float] = 1.5
-    betas: ClassVar[tuple[float, float]] = (0.5, 0.99)
-    eps: ClassVar[float] = 1e-6  # as a share of the mean second moment
-    most_count: ClassVar[float] = 16.0
-    _estimator: Estimator = Estimator(tracking_rate=0.03)
-
-    def state(self) -> dict[str, State]:
-        return super().state() | {
-            "plateau": State(per="node", gossip="non-negative"),  # the least that peak fades to
-            "level": State(per="node"),  # the mean of the second moments
-            "stride": State(per="node"),  # the last step's length at the peak gradient and lr = 1
             "last": State(start="point"),
             "momentum": State(),
             "accumulator": State(),
+            "reach": gossiped,  # the farthest that the player has been from its start
+            "peak": gossiped,  # the largest squared gradient norm of late
+            "count": gossiped,  # steps so far, the short ones counting for less
+            "plateau": gossiped,  # the least that peak fades to
+            "level": local,  # the mean of the second moments
+            "stride": local,  # the last step's length at the peak gradient and lr = 1
+            "energy": local,  # the squared gradient norm, averaged as the momentum is
+            "noise": local,  # 1 when the gradients have nothing in common, and 0 when they agree
+            "lead": local,  # 0 follows the momentum, 1 the gradient, and more looks ahead
+            "slope": local,  # of the player's loss, away from the start
+            "steepness": local,  # the same, without its sign
         }
 
+    def with_momentum_up_to(self, most: float) -> Method:
+        (copy := self.model_copy())._least_lead = max(0.0, 1 - most / _BETAS[0])
+        return copy
+
     def update_node(self, player: Player) -> dict[str, Tensor]:
-        (start, reach), norm_sq = _start_and_reach(player), player.gradient_norm_sq
-        size, second = player.point.shape[1], self.betas[1]
+        norm_sq, size = player.gradient_norm_sq, player.point.shape[1]
         # A spike shortens the steps at once, but not for ever.
         plateau = torch.maximum(player.plateau, size * player.level)
-        peak = torch.maximum(second * player.peak, norm_sq).maximum(plateau)
+        peak = torch.maximum(_PEAK_FADE * player.peak, norm_sq).maximum(plateau)
         # Gossip takes back part of a noisy step, so nodes with neighbours can take longer ones.
-        moved = (_distance(player.point, player.last) / player.stride).square()
-        moved = moved.masked_fill(player.stride == 0, 0)
-        return {
-            "start": start,
-            "reach": torch.maximum(reach, _distance(player.point, start)),
+        moved = _distance_sq(player.point, player.last) / player.stride.square()
+        moved = moved.masked_fill(player.stride == 0, 0).clamp(_LEAST_COUNT, _MOST_COUNT)
+        # Looking ahead damps a game's rotation, but amplifies noise.
+        kept = (_summed(torch.square, player.momentum) / player.energy).nan_to_num(1, 1)
+        noise = player.noise.lerp((1 - kept) * (1 + _BETAS[0]) / (2 * _BETAS[0]), _TREND_RATE)
+        return _travel(player) | {
             "peak": peak,
-            "count": player.count + moved.clamp(LEAST_COUNT, self.most_count),
+            "count": player.count + moved,
             "plateau": plateau,
-            "level": player.level.lerp(norm_sq / size, 1 - second),
+            "level": player.level.lerp(norm_sq / size, 1 - _BETAS[1]),
+            "energy": player.energy.lerp(norm_sq, 1 - _BETAS[0]),
+            "noise": noise,
+            "lead": (_LEAD_SLOPE * (1 - noise)).clamp(self._least_lead, _MOST_LEAD),
             "last": player.point,
         }
 
     def update_coordinates(self, player: Player) -> dict[str, Tensor]:
-        return moments(player, self.betas)
+        return moments(player, _BETAS)
+
+    def node_stepsize(self, player: Player) -> Tensor:
+        return _stride(player) * player.peak.rsqrt()
 
     def coordinate_stepsize(self, player: Player) -> Tensor:
-        damped = player.accumulator + self.eps * player.level
-        return power(player.level, 0.5) / power(damped, 0.5)
+        return power(player.level, 0.5) / power(player.accumulator + _EPS * player.level, 0.5)
 
     def direction(self, player: Player) -> Tensor:
-        return player.momentum.lerp(player.gradient, 1 + self.optimism)
+        return player.momentum.lerp(player.gradient, player.lead)
 
-    def after_move(self, player: Player, length: Tensor) -> dict[str, Tensor]:
+    def after_move(self, player: Player) -> dict[str, Tensor]:
         # Without lr, so that steps shortened by a warm-up or in a group count for less.
-        return {"stride": self.gain * player.reach * _decay(player)}
+        return {"stride": _stride(player)}
+
+    def report(self, player: Player) -> Report:
+        return Report(self.node_stepsize(player), _count(player), _EXPONENTS[player.name])
 
 
 @preset
@@ -139,25 +105,22 @@ def auto(**shared: Unpack[Shared]) -> Method:
     """No stepsize to choose, whatever the scale of the loss or the distance to the solution.
 
     The step is the distance travelled so far over the size of the gradients so far. Both are
-    gossiped, and the gradients are tracked.
+    gossiped, and the gradients are tracked. It keeps six more copies of the model.
     """
     return Auto(lr_x=1.0, lr_y=1.0, **with_fixed("auto", shared, gradient_tracking=True))
 
 
-@preset
-def auto_adam(**shared: Unpack[Shared]) -> Method:
-    """`auto` with a stepsize for each coordinate, for neural networks, GANs and games that rotate.
-
-    It keeps six more copies of the model, where `auto` keeps three.
-    """
-    return AutoAdam(lr_x=1.0, lr_y=1.0, **with_fixed("auto_adam", shared, gradient_tracking=True))
-
-
-def _start_and_reach(player: Player) -> tuple[Tensor, Tensor]:
-    if player.updates > 1:
-        return player.start, player.reach
-    start = player.point  # it may have been loaded since the state was made
-    return start, FIRST_REACH * (1 + _distance(start, start.new_zeros(()).expand_as(start)))
+def _travel(player: Player) -> dict[str, Tensor]:
+    if player.updates == 1:  # the point may have been loaded since the state was made
+        size = _summed(torch.square, player.point).sqrt()
+        return {"start": player.point, "reach": _FIRST_REACH * (1 + size)}
+    slope = _summed(lambda m, z, z0: (z - z0).mul_(m), player.momentum, player.point, player.start)
+    steepness = player.steepness.lerp(slope.abs(), _TREND_RATE)
+    slope = player.slope.lerp(slope if player.name == "x" else -slope, _TREND_RATE)
+    # Distance that was gained uphill is an overshoot, and no reason for longer steps.
+    gained = _distance_sq(player.point, player.start).sqrt()
+    gained = gained.masked_fill(slope > _MOST_UPHILL * steepness, 0)
+    return {"reach": torch.maximum(player.reach, gained), "slope": slope, "steepness": steepness}
 
 
 def _count(player: Player) -> Tensor:
@@ -167,11 +130,17 @@ def _count(player: Player) -> Tensor:
     return count
 
 
-def _decay(player: Player) -> Tensor:
-    return _count(player) ** -_EXPONENTS[player.name]
+def _stride(player: Player) -> Tensor:
+    return _GAIN * player.reach * _count(player) ** -_EXPONENTS[player.name]
 
 
-def _distance(here: Tensor, there: Tensor) -> Tensor:
-    pairs = zip(here.split(_CHUNK, 1), there.split(_CHUNK, 1), strict=True)
-    squares = [(a - b).square_().sum(1, keepdim=True) for a, b in pairs]
-    return torch.cat(squares, 1).sum(1, keepdim=True, dtype=torch.float64).sqrt()
+def _distance_sq(here: Tensor, there: Tensor) -> Tensor:
+    return _summed(lambda a, b: (a - b).square_(), here, there)
+
+
+def _summed(terms: Callable[..., Tensor], *vectors: Tensor) -> Tensor:
+    chunks = zip(*(vector.split(_CHUNK, 1) for vector in vectors), strict=True)
+    sums = [
+        terms(*(c.float() if c.element_size() < 4 else c for c in each)).sum(1) for each in chunks
+    ]
+    return torch.stack(sums, 1).sum(1, keepdim=True, dtype=torch.float64)

@@ -13,6 +13,7 @@ from dminimax.errors import DminimaxError
 FORMAT = 3
 RETIRED = "is_of_retired_gossip"  # so the nodes' states differ, and have yet to be made one
 _KEYS = {"format", "setup", "counters", "param_groups", "nodes"}
+_AUTO_ADAM = re.compile(r"(^method=|\bdminimax\.methods\.(?:tuning_free\.)?)auto_adam$")
 
 # Format 1 had a table for both players' scalars, with these columns for x and then for y.
 _TABLES = {
@@ -35,6 +36,15 @@ def in_current_format(state: Any, *, was_unsafe: bool) -> Mapping[str, Any]:
     for migrate in (_from_format_1, from_format_2)[state["format"] - 1 :]:
         state = migrate(state)
     return state
+
+
+def with_current_names(saved: Any) -> Any:
+    """A saved config, its overrides or its description, in which `auto_adam` has become `auto`."""
+    if isinstance(saved, dict):
+        return {key: with_current_names(value) for key, value in saved.items()}
+    if isinstance(saved, list):
+        return [with_current_names(value) for value in saved]
+    return _AUTO_ADAM.sub(r"\1auto", saved) if isinstance(saved, str) else saved
 
 
 def is_retired(saved: Mapping[str, Any]) -> bool:
@@ -68,6 +78,10 @@ def _from_format_2(state: Mapping[str, Any], *, was_unsafe: bool) -> dict[str, A
         n: {k: v for k, v in own.items() if is_kept(k, v)} for n, own in state["nodes"].items()
     }
     setup.pop("drift_correction", None)
+    for name in "xy":
+        if setup.get(f"{name}'s rule", setup.get("rule")) in ("auto", "auto_adam"):
+            nodes = {number: _in_one_auto(own, name) for number, own in nodes.items()}
+    setup |= {key: "auto" for key, value in setup.items() if value == "auto_adam"}
     if retired:
         counters = {key: n for key, n in counters.items() if not key.startswith("moves/")}
     migrated = {**state, "format": 3, "setup": setup, "nodes": nodes, "counters": counters}
@@ -75,6 +89,17 @@ def _from_format_2(state: Mapping[str, Any], *, was_unsafe: bool) -> dict[str, A
     if site := state.get("site"):  # its work counted the other sites only
         migrated["site"] = {**site, "work": site["work"] + int(state["counters"]["steps"])}
     return migrated
+
+
+def _in_one_auto(tensors: dict[str, Any], name: str) -> dict[str, Any]:
+    """Either earlier rule keeps its start, reach, peak and count, and so its steps' length."""
+    point, peak = tensors[name], tensors[f"peak_{name}"]
+    vector, scalar = torch.zeros_like(tensors[f"start_{name}"]), torch.zeros_like(peak)
+    new = {"last": point, "momentum": vector, "accumulator": vector, "plateau": peak}
+    new |= dict.fromkeys(("level", "energy", "noise", "lead", "slope", "steepness"), scalar)
+    # The scalars in flight have other columns now.
+    kept = {key: value for key, value in tensors.items() if not key.startswith("message_scalars")}
+    return {f"{key}_{name}": value for key, value in new.items()} | kept
 
 
 def _from_format_1(state: Mapping[str, Any]) -> dict[str, Any]:

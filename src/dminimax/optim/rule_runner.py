@@ -57,7 +57,6 @@ class RuleRunner:
         self._ones = state.scalars(1) + 1
         self._updates_coordinates = rule.defines("update_coordinates")
         self._follows_gradient = not rule.defines("coordinate_stepsize", "direction")
-        self._notes_moves = rule.defines("after_move")
         self._update, self._step = state.fuse(name)(_update_block), state.fuse(name)(_step_block)
 
     def update_node(self, gradient: Gradient) -> None:
@@ -88,9 +87,7 @@ class RuleRunner:
             (sign * float(group["lr"]) * stepsize).to(self._dtype).nan_to_num_(0, 0, 0)
             for group in self._groups
         ]
-        if self._notes_moves:
-            length = float(self._groups[0]["lr"]) * stepsize * gradient.norm_sq.sqrt()
-            _assign(self._scalars, self._rule.after_move(whole, length.nan_to_num_(0, 0, 0)))
+        _assign(self._scalars, self._rule.after_move(whole))
         columns = {} if self._follows_gradient else self._columns()
         channel.begin()
         for index, block in enumerate(gradient.blocks):

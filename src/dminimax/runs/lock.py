@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from dminimax.errors import DminimaxError
-from dminimax.optim.migrations import is_retired
+from dminimax.optim.migrations import is_retired, with_current_names
 from dminimax.runs.storage import writing
 
 _RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt", "best.pt")
@@ -97,7 +97,7 @@ def check_same_run(saved: Mapping[str, Any], current: Mapping[str, Any], out: Pa
     """Returns the stepsizes that have been lowered, which is the one change allowed."""
     lowered, is_free = [], is_retired(saved)
     # Any other key that one side lacks is of another release, or follows from one that both have.
-    for key, was in {**_IMPLIED_BY_ABSENCE, **saved}.items():
+    for key, was in {**_IMPLIED_BY_ABSENCE, **with_current_names(dict(saved))}.items():
         now = was if is_free and key.startswith("network.") else current.get(key, was)
         if key == "method.track_every" and "network.rank" not in saved and now == 1:
             continue  # its optimizer may have lost that option; if not, the state is refused
