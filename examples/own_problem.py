@@ -28,3 +28,6 @@ class FairClassifier(dm.Problem):
     def evaluate(self, batches):
         hits = torch.cat([self.x(inputs).argmax(1) == labels for inputs, labels in batches])
         return {"test_accuracy": hits.float().mean().item()}
+
+    def answer(self, inputs):
+        return self.x(inputs).softmax(1)

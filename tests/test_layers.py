@@ -15,7 +15,7 @@ SOURCE = Path(dm.__file__).parent
 LAYERS = [
     {"errors"},
     {"settings", "files"},
-    {"graphs", "sets", "methods"},
+    {"graphs", "sets", "methods", "encoding"},
     {"comm"},
     {"gossip"},
     {"network"},
@@ -25,6 +25,7 @@ LAYERS = [
     {"training"},
     {"config"},
     {"launch"},
+    {"trained"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -109,7 +110,7 @@ print(*set({HEAVY.split()}) & set(sys.modules))
 @pytest.mark.parametrize(
     ("module", "names"),
     [
-        (dm, "DminimaxError Minimax Network Problem graphs methods sets train"),
+        (dm, "DminimaxError Minimax Network Problem graphs methods predict sets train"),
         (dm.sets, "Ball Box NonNegative Simplex"),
         (
             dm.methods,

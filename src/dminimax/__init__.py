@@ -10,14 +10,26 @@ if TYPE_CHECKING:
     from dminimax.network import Network
     from dminimax.optim.minimax import Minimax
     from dminimax.problem import Problem
+    from dminimax.trained.prediction import predict
 
-__all__ = ["DminimaxError", "Minimax", "Network", "Problem", "graphs", "methods", "sets", "train"]
+__all__ = [
+    "DminimaxError",
+    "Minimax",
+    "Network",
+    "Problem",
+    "graphs",
+    "methods",
+    "predict",
+    "sets",
+    "train",
+]
 
 _HOMES = {
     "DminimaxError": "errors",
     "Minimax": "optim.minimax",
     "Network": "network",
     "Problem": "problem",
+    "predict": "trained.prediction",
     "train": "launch.from_python",
 }
 

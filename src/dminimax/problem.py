@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dminimax.errors import DminimaxError
 from dminimax.sets import Projection
 
 # Where an item that is a dict has its label and its group.
@@ -80,6 +81,13 @@ class Problem(nn.Module):
     def summarize(self, sums: Mapping[str, Tensor]) -> dict[str, float]:
         """Metrics from the network's total of `tally`."""
         return {name: float(total) for name, total in sums.items()}
+
+    def answer(self, inputs: Any) -> Tensor:
+        """For `dminimax predict` and ONNX, from the first part of a batch: each sample's
+        probabilities of the classes, or in regression its value in the target's units."""
+        raise DminimaxError(
+            f"{type(self).__name__} has no answer(inputs) method, which says what x's outputs mean"
+        )
 
     def noise(self) -> Any:
         """The batch of a problem without data. Gradient metrics pass None for no noise."""

@@ -72,7 +72,9 @@ def test_every_yaml_builds(tmp_path, monkeypatch, request, choice):
     assert job.problems[0].x is not None
 
 
-@pytest.mark.parametrize("command", ["", "train", "graph", "report", "evaluate", "export"])
+@pytest.mark.parametrize(
+    "command", ["", "train", "graph", "report", "evaluate", "predict", "export"]
+)
 def test_help_fits_a_screen(tmp_path, command):
     output = dminimax(tmp_path, *command.split(), "--help").succeeded().output
     assert f"usage: dminimax {command}" in output

@@ -22,7 +22,7 @@ def write_idx_files(raw):
 def test_digits(load):
     shards = load(data.digits)
     inputs, _ = shards.train[0].take(range(shards.sizes[0]))
-    assert (shards.shape, inputs.min(), inputs.max()) == ((1, 8, 8), 0, 1)
+    assert (shards.encoding.shape, inputs.min(), inputs.max()) == ((1, 8, 8), 0, 1)
     assert len(inputs) + len(shards.pooled["test"]) == 1797
 
 
@@ -38,7 +38,7 @@ def test_idx_files_are_read_and_damage_is_noticed(load, tmp_path, source, folder
     shards = load(source, root=tmp_path)
     inputs, labels = shards.pooled["test"].take([0, 1, 2])
     np.testing.assert_allclose(inputs[:, 0], PIXELS / 255, rtol=1e-6)
-    assert [shards.class_names[label] for label in labels] == names
+    assert [shards.encoding.class_names[label] for label in labels] == names
     (tmp_path / folder / "raw/train-images-idx3-ubyte").write_bytes(b"")
     with pytest.raises(DminimaxError, match="damaged"):
         load(source, root=tmp_path)

@@ -27,15 +27,19 @@ def test_items_may_have_named_labels_and_groups(load):
     inputs, labels, groups = shards.train[0].take([0, 1])
     assert (inputs.dtype, inputs.tolist()) == (torch.float32, [[1, 1], [0, 0]])
     assert (labels.tolist(), groups.tolist()) == ([1, 0], [0, 1])
-    assert shards.class_names == ["a", "b"]
+    assert shards.encoding.class_names == ["a", "b"]
 
 
 def test_unlabelled_pictures_are_scaled_to_the_unit_range(load):
     shards = load(lambda: Items([Image.new("RGB", (3, 2), (255, 0, 51))]))
     inputs, labels = shards.train[0].take([0])
-    assert (shards.shape, shards.bounded, labels.tolist()) == ((3, 2, 3), True, [0])
+    assert (shards.encoding.shape, shards.encoding.bounded, labels.tolist()) == (
+        (3, 2, 3),
+        True,
+        [0],
+    )
     assert inputs[0, :, 0, 0].tolist() == pytest.approx([1, 0, 0.2])
-    assert not load(lambda: TensorDataset(-torch.ones(3, 1, 2, 2))).bounded
+    assert not load(lambda: TensorDataset(-torch.ones(3, 1, 2, 2))).encoding.bounded
 
 
 def test_a_random_split_is_seeded(load):
@@ -53,7 +57,7 @@ def test_targets_save_a_pass_only_where_they_match_the_items(load, targets, read
     dataset = Items([(ONE, 0), (ONE, 1)] * 300, targets=targets, classes=["z", "a"])
     shards = load(lambda: (dataset, Items([(ONE, 0)])))
     assert shards.pooled["train"].labels.tolist() == [0, 1] * 300
-    assert (dataset.reads >= 600) == reads_all and shards.class_names == ["z", "a"]
+    assert (dataset.reads >= 600) == reads_all and shards.encoding.class_names == ["z", "a"]
 
 
 @pytest.mark.parametrize(

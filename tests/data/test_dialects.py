@@ -65,16 +65,16 @@ def test_a_table_reads_back_its_own_values(load, tmp_path, seed):
     inputs, labels = shards.pooled["train"].take(range(len(frame)))
     expected = pd.get_dummies(frame.drop(columns="label"), columns=["job"], prefix_sep="=")
     expected = expected.assign(smoker=frame.smoker == "yes").astype(float)
-    table = shards.standardisation
+    table = shards.encoding.standardisation
     assert sorted(table["features"]) == sorted(expected)
     expected = expected.fillna(expected.mean())[table["features"]]
     np.testing.assert_allclose(inputs, (expected - table["mean"]) / table["scale"], atol=1e-5)
-    assert [shards.class_names[label] for label in labels] == list(frame.label)
+    assert [shards.encoding.class_names[label] for label in labels] == list(frame.label)
 
 
 @pytest.mark.parametrize("suffix", ["csv.gz", "zip"])
 def test_a_file_that_unpacks_past_the_limit_is_refused(load, tmp_path, monkeypatch, suffix):
-    monkeypatch.setattr(data.cells, "MAX_BYTES", 2**20)
+    monkeypatch.setattr(data.table_files, "MAX_BYTES", 2**20)
     pd.DataFrame({"a": [0] * 300_000, "label": 1}).to_csv(path := tmp_path / f"t.{suffix}")
     with pytest.raises(DminimaxError, match="more than the limit of 1 MiB"):
         load(data.table, path=path)
@@ -88,7 +88,7 @@ def test_a_hugging_face_folder_keeps_its_class_names_and_splits(load, tmp_path):
     splits = {"train": part, "test": hidden, "validation": part.select([0])}
     datasets.DatasetDict(splits).save_to_disk(tmp_path / "set")
     shards = load(data.huggingface, path=tmp_path / "set")
-    assert shards.class_names == ["spam", "ham"]
+    assert shards.encoding.class_names == ["spam", "ham"]
     assert [each.tolist() for each in shards.pooled["test"].take([0])] == [[[-1]], [1]]
 
 

@@ -38,7 +38,11 @@ def test_pixels_and_classes_are_the_same_cached_or_streamed(load, root, save, me
     (root / "Train/cat/notes.txt").write_text("no image")
     (root / "Train/dog/loop").symlink_to(root / "Train/dog")
     shards = load(data.folder, path=root, memory_mb=memory_mb)
-    assert (shards.class_names, shards.sizes, shards.bounded) == (["cat", "dog"], [2], True)
+    assert (shards.encoding.class_names, shards.sizes, shards.encoding.bounded) == (
+        ["cat", "dog"],
+        [2],
+        True,
+    )
     assert shards.train[0].streamed == (memory_mb == 0)
     torch.testing.assert_close(shards.train[0].take([0, 1]), (torch.stack(train), torch.arange(2)))
     torch.testing.assert_close(shards.of("test")[0].take([0]), (test[None], torch.tensor([1])))
@@ -47,8 +51,8 @@ def test_pixels_and_classes_are_the_same_cached_or_streamed(load, root, save, me
 def test_train_can_be_a_class_and_images_can_have_none(load, root, save):
     save("car/a.png")
     save("train/a.png")
-    assert load(data.folder, path=root).class_names == ["car", "train"]
-    assert load(data.folder, path=root / "car").class_names == ["unlabelled"]
+    assert load(data.folder, path=root).encoding.class_names == ["car", "train"]
+    assert load(data.folder, path=root / "car").encoding.class_names == ["unlabelled"]
 
 
 def test_sixteen_bit_grey_keeps_its_range(load, root, save):

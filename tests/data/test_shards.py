@@ -34,7 +34,7 @@ def sites(write):
 def test_local_tables_share_class_names_and_standardisation(load, sites):
     values, options = sites
     shards = load(data.table, data.local(), nodes=3, **options)
-    assert shards.class_names == ["cat", "dog", "emu"]
+    assert shards.encoding.class_names == ["cat", "dog", "emu"]
     assert shards.label_counts == [[0, 3, 0], [3000, 0, 0], [0, 0, 9]]
     assert shards.pooled is None
     pooled = np.concatenate(values)

@@ -21,7 +21,7 @@ def test_libsvm_values_are_kept(load, write, name, content):
     shards = load(data.libsvm, path=write(name, content))
     inputs, labels = shards.pooled["train"].take([0, 1])
     assert (inputs.tolist(), labels.tolist()) == ([[0.5, 0, 2], [0, -1, 0]], [1, 0])
-    assert shards.class_names == ["-1", "1"]
+    assert shards.encoding.class_names == ["-1", "1"]
 
 
 def test_files_that_omit_the_first_or_last_feature_line_up(load, write):

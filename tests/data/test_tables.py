@@ -26,8 +26,8 @@ def test_a_table_reads_the_same_however_it_was_saved(load, write, content):
     inputs, labels = shards.pooled["train"].take([0, 1, 2])
     column = np.array([1.5, 2.5, -4])
     np.testing.assert_allclose(inputs, np.c_[column / column.std(), np.zeros(3)], rtol=1e-6)
-    assert [shards.class_names[label] for label in labels] == ["NA", "EU", "NA"]
-    assert shards.standardisation["features"] == ["a", "b"]
+    assert [shards.encoding.class_names[label] for label in labels] == ["NA", "EU", "NA"]
+    assert shards.encoding.standardisation["features"] == ["a", "b"]
 
 
 def test_test_rows_use_the_training_statistics_and_names(load, write):
@@ -40,8 +40,8 @@ def test_test_rows_use_the_training_statistics_and_names(load, write):
         ignore="id",
     )
     assert [part.tolist() for part in shards.pooled["test"].take([0])] == [[[3, 1]], [1], [1]]
-    assert shards.class_names == ["2", "10"]
-    assert shards.group_counts == [[1, 1]] and not shards.bounded
+    assert shards.encoding.class_names == ["2", "10"]
+    assert shards.group_counts == [[1, 1]] and not shards.encoding.bounded
 
 
 def test_held_out_rows_stay_out_of_the_statistics(load, write):
@@ -81,8 +81,8 @@ def test_a_bad_table_is_named_with_its_cause(load, write, content, message):
 
 
 def test_test_classes_that_training_never_saw_are_refused(load, write):
-    test_path = write("u.csv", "a,b,label\n1,1,EU.\n")
-    with pytest.raises(DminimaxError, match=r"u\.csv: the test classes, such as 'EU\.'"):
+    test_path = write("u.csv", "a,b,label\n1,1,AS\n")
+    with pytest.raises(DminimaxError, match=r"u\.csv: the test classes, such as 'AS'"):
         load(data.table, path=write("t.csv", CLEAN), test_path=test_path)
 
 
@@ -103,9 +103,9 @@ ROWS = "".join(f"{n},{n % 2}\n" for n in range(20))
 def test_a_row_that_is_no_sample_is_skipped_and_named(load, write, last, note):
     clean = load(data.table, path=write("t.csv", f"a,label\n{ROWS}"))
     shards = load(data.table, path=write("t.csv", f"a,label\n{ROWS}{last}\n"))
-    assert (shards.fingerprint, shards.standardisation) == (
+    assert (shards.fingerprint, shards.encoding.standardisation) == (
         clean.fingerprint,
-        clean.standardisation,
+        clean.encoding.standardisation,
     )
     assert [note in each for each in shards.notes] == [True]
     assert "Read 20 rows" in shards.summary and "0 (10), 1 (10)" in shards.summary
@@ -123,7 +123,7 @@ def test_a_row_that_is_no_sample_is_skipped_and_named(load, write, last, note):
 )
 def test_spellings_of_one_label_are_one_class(load, write, labels, classes):
     path = write("t.csv", "a,label\n" + "".join(f"1,{label}\n" for label in labels))
-    assert load(data.table, path=path).class_names == classes
+    assert load(data.table, path=path).encoding.class_names == classes
 
 
 @pytest.mark.parametrize("other", ["-1,1", "no,yes"])
@@ -141,7 +141,11 @@ def test_files_that_write_yes_and_no_differently_are_refused(load, write, other,
     with pytest.raises(DminimaxError, match=r"0\.csv has 0 and 1, but .*1\.csv has"):
         load(data.table, **options)
     if other == "-1,1":
-        assert load(data.table, **options, classes=[1, 0, -1]).class_names == ["1", "0", "-1"]
+        assert load(data.table, **options, classes=[1, 0, -1]).encoding.class_names == [
+            "1",
+            "0",
+            "-1",
+        ]
 
 
 @pytest.mark.parametrize(
@@ -162,7 +166,7 @@ def test_files_that_write_yes_and_no_differently_are_refused(load, write, other,
     ],
 )
 def test_features_of_every_kind(load, write, content, options, features, means):
-    table = load(data.table, path=write("t.csv", content), **options).standardisation
+    table = load(data.table, path=write("t.csv", content), **options).encoding.standardisation
     assert (table["features"], table["mean"]) == (features, means)
 
 
@@ -170,7 +174,12 @@ def test_sites_agree_on_categories_and_gaps_are_counted(load, write):
     write("0.csv", "job,dose,label\nnurse,1,0\nClerk,,1\n")
     path = write("1.csv", "dose,job,label\n?,clerk,0\n?,smith,1\n").replace("1.csv", "{node}.csv")
     shards = load(data.table, data.local(), nodes=2, path=path)
-    assert shards.standardisation["features"] == ["job=Clerk", "job=nurse", "job=smith", "dose"]
+    assert shards.encoding.standardisation["features"] == [
+        "job=Clerk",
+        "job=nurse",
+        "job=smith",
+        "dose",
+    ]
     assert shards.train[1].take([0])[0].tolist() == [[0.5, -0.25, -0.25, 0]]
     assert [note[-9:] for note in shards.notes] == ["1 in dose", "2 in dose"]
 

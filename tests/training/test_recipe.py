@@ -207,12 +207,12 @@ def test_the_best_model_keeps_parameters_that_thawed_or_moved_after_it(tmp_path)
     torch.testing.assert_close(best, start, rtol=0, atol=0)
 
 
-def test_init_from_refuses_a_table_with_its_columns_in_another_order(tmp_path):
+def test_init_from_matches_the_columns_by_name(tmp_path):
     for name, header in (("first", "a,b"), ("second", "b,a")):
         (tmp_path / name).write_text(f"{header},label\n" + "1,2,0\n2,1,1\n" * 9)
     dm.train("auc", {"name": "table", "path": "first"}, steps=0, out="start")
-    with pytest.raises(dm.DminimaxError, match="has the feature 'a' where this run has 'b'"):
-        dm.train("auc", {"name": "table", "path": "second"}, init_from="start")
+    dm.train("auc", {"name": "table", "path": "second"}, init_from="start", steps=0, out="run")
+    assert rows(tmp_path / "run")[0]["auc"] == 1 - rows(tmp_path / "start")[0]["auc"] != 0.5
 
 
 def test_an_instance_with_other_options_does_not_resume():

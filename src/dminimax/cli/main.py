@@ -13,6 +13,7 @@ _COMMANDS = {
     "graph": "print a graph's degrees and spectral gap, or draw it",
     "report": "turn runs or a sweep into one HTML page, figures and tables",
     "evaluate": "measure a run's model on its own data, or on other data",
+    "predict": "write a run's answers for a table, texts or a folder of images",
     "export": "write a run's averaged model for use without dminimax",
 }
 

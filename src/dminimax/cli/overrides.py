@@ -1,11 +1,13 @@
 """Overrides as people type them, and as Hydra wants them."""
 
 import re
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.errors import HydraException
 
+from dminimax.config.composition import compose
 from dminimax.config.keys import COMPONENTS, key_of
 
 _OVERRIDE = re.compile(r"~\w|[+\w][^ =]*=")
@@ -13,11 +15,15 @@ _OPTION = re.compile(rf"\+*((?:{'|'.join(COMPONENTS)}|report|stepsizes)\.[\w.]+)
 _TEXT = re.compile(
     r"out|init_from|.*\.(path|test_path|root)|data\.(label|group|text)|partition\.column"
 )
-_TEXTS = re.compile(r"data\.(ignore|categorical|classes)")
+_TEXTS = re.compile(r"data\.(ignore|categorical|numeric|missing|classes)")
 
 
 def is_override(word: str) -> bool:
     return bool(_OVERRIDE.match(word))
+
+
+def composed(overrides: list[str]) -> dict[str, Any]:
+    return compose([*map(for_hydra, overrides)])
 
 
 def for_hydra(override: str) -> str:

@@ -24,25 +24,29 @@ from dminimax.config.recipe import Recipe
 from dminimax.data.census import MEMBERS_FACTS
 from dminimax.data.loading import across_sites
 from dminimax.data.partitions import Local
-from dminimax.data.shards import Shards, distribute
+from dminimax.data.shards import distribute
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs import ring
 from dminimax.network import Network, local_device
 from dminimax.problem import Problem
 from dminimax.reporting.run_folder import read_run
 from dminimax.runs.checkpoints import has_checkpoint
+from dminimax.runs.lock import has_begun
+from dminimax.runs.model_files import SavedModel, encoding_of
 from dminimax.runs.records import read_census
 from dminimax.settings.randomness import seed_globals
 from dminimax.training.job import Job
-from dminimax.training.weights import start_from
+from dminimax.training.weights import completed, published_norms, read_start, start_from
 
 
 def assemble(
     config: dict[str, Any], overrides: list[str], processes: Processes, *, sample: bool = False
 ) -> Job:
     """A collective. With `sample`, no node is contacted, and one node's problem is built."""
+    known, start = _earlier_model(config, processes)
     with processes.sharing_errors():
-        recipe = Recipe(config, overrides)
+        recipe = Recipe(config, overrides, known)
         torch.set_default_dtype(getattr(torch, recipe.settings.dtype))
         device, description = choose_device(recipe.config["device"]), Description(recipe)
         if sample and recipe.roster and isinstance(recipe.partition, Local):
@@ -58,10 +62,28 @@ def assemble(
         hosted = (
             recipe.placement.hosted(processes.rank) if is_launched else range(recipe.graph.size)
         )
-        job = _job(recipe, overrides, description, network, hosted, device, sample)
+        job = _job(recipe, overrides, description, network, hosted, device, sample, start)
         network.group.agree("job", description.between_sites())
         on_failure.pop_all()
     return job
+
+
+def _earlier_model(
+    config: dict[str, Any], processes: Processes
+) -> tuple[Encoding | None, SavedModel | None]:
+    """A collective. The encoding of the run that is resumed, or else of `init_from`, whose
+    weights rank 0 alone reads. With separate disks, only one host has either."""
+    out, own, start = Path(config["out"]), None, None
+    with processes.sharing_errors():
+        if config["resume"] == "auto" and has_begun(out):
+            own = encoding_of(read_run(out))
+    if not any(found := processes.gather(own and own.plain())):
+        with processes.sharing_errors():
+            goes_on = config["resume"] == "auto" and has_checkpoint(out)
+            if processes.rank == 0 and config["init_from"] is not None and not goes_on:
+                own = (start := read_start(config["init_from"])).encoding
+        found = processes.gather(own and own.updated(has_first_split=False).plain())
+    return next((Encoding.read(each, out) for each in found if each), None), start
 
 
 def _connect(recipe: Recipe) -> Network:
@@ -83,11 +105,12 @@ def _job(
     hosted: range,
     device: torch.device,
     sample: bool,
+    start: SavedModel | None,
 ) -> Job:
     config, settings, processes = recipe.config, recipe.settings, network.processes
     out, resumes = Path(config["out"]), config["resume"] == "auto"
-    facts, shards = {"nodes": recipe.graph.size, "seed": settings.seed}, None
-    name = None
+    facts: dict[str, Any] = {"nodes": recipe.graph.size, "seed": settings.seed}
+    name = shards = None
     if recipe.roster:
         name = (
             "peers-"
@@ -111,8 +134,10 @@ def _job(
             else processes.gather,
             separate_disks=recipe.roster is not None,
             validation=settings.validation,
+            known=recipe.known,
+            loaded=recipe.loaded,
         )
-        facts |= shards.facts(settings.weighting)
+        facts |= shards.facts(settings.weighting) | {"data_encoding": shards.encoding}
 
     def build_for(node: int, members: Sequence[int]) -> Problem:
         assert shards is not None
@@ -126,11 +151,19 @@ def _job(
 
     with processes.sharing_errors():
         problems = _problems(recipe.problem, hosted[: 1 if sample else None], facts, device)
-        first, start = problems[hosted[0]], None
+        first, checksum = problems[hosted[0]], None
         projections = {name: _projection(config, first, name) for name in "xy"}
+        encoding = completed(shards.encoding, first) if shards else None
         if settings.init_from is not None and processes.rank == 0:  # the others take its values
-            start = _start(settings.init_from, first, shards, out if resumes else None)
-    description.complete(shards, processes.gather(start)[0])
+            # A checkpoint lacks only what is frozen. Otherwise `init_from` may be long gone.
+            if resumes and has_checkpoint(out) and all(p.requires_grad for p in first.parameters()):
+                identity = read_run(out).manifest.get("identity", {})
+                checksum = identity.get("the weights of init_from") or "those of a file"
+            else:
+                start = start or read_start(settings.init_from)
+        published = published_norms(first, start) if processes.rank == 0 else {}
+        checksum = start_from(start, first, encoding) if start else checksum
+    description.complete(shards, processes.gather(checksum)[0])
     if failure := expected_failure(first, recipe.method):
         warnings.warn(failure, stacklevel=1)
     return Job(
@@ -144,6 +177,8 @@ def _job(
         problems=problems,
         builder=build_for if shards and any(map(recipe.problem.asks_for, MEMBERS_FACTS)) else None,
         shards=shards,
+        encoding=encoding,
+        published=published,
         device=device,
         out=out,
         resume=resumes,
@@ -151,15 +186,6 @@ def _job(
         overrides=overrides,
         identity=description.on_resume(),
     )
-
-
-def _start(source: object, problem: Problem, shards: Shards | None, run: Path | None) -> str:
-    """A checkpoint lacks only what is frozen. Otherwise `init_from` may be long gone."""
-    if run and has_checkpoint(run) and all(p.requires_grad for p in problem.parameters()):
-        identity = read_run(run).manifest.get("identity", {})
-        return identity.get("the weights of init_from") or "those of a file"
-    table = shards and shards.standardisation
-    return start_from(source, problem, table["features"] if table else None)
 
 
 def choose_device(name: str) -> torch.device:

@@ -11,6 +11,7 @@ from typing import Any
 from dminimax.config.components import Prebuilt, recorded
 from dminimax.config.recipe import Recipe
 from dminimax.data.shards import Shards
+from dminimax.encoding import Encoding
 
 # Paths and devices. What they lead to is described in their place.
 _OF_A_HOST = {"data", "graph", "wandb", "device", "out", "peers", "loader_workers", "init_from"}
@@ -49,15 +50,7 @@ class Description:
         self._sets = set()
         self._found |= {"the fingerprint of data": shards and shards.fingerprint}
         self._found["the weights of init_from"] = start
-        if shards is not None and (table := shards.standardisation):
-            scaling = _rounded([*table["mean"], *table["scale"]]).encode()
-            self._found["the scaling of the data's columns"] = hashlib.sha256(scaling).hexdigest()[
-                :16
-            ]
-        if shards is not None and shards.target:
-            self._found["the mean and scale of the data's targets"] = _rounded(
-                shards.target.values()
-            )
+        self._found |= scaling_of(shards.measured) if shards else {}
 
     def between_ranks(self) -> dict[str, Any]:
         return self._without(set())
@@ -71,6 +64,16 @@ class Description:
     def _without(self, keys: set[str]) -> dict[str, Any]:
         config = {k: v for k, v in recorded(self._config).items() if k not in keys | _OF_A_HOST}
         return json.loads(json.dumps(_flat(config) | self._found))  # as it will be read back
+
+
+def scaling_of(encoding: Encoding) -> dict[str, str]:
+    found = {}
+    if table := encoding.standardisation:
+        scaling = _rounded([*table["mean"], *table["scale"]]).encode()
+        found["the scaling of the data's columns"] = hashlib.sha256(scaling).hexdigest()[:16]
+    if encoding.target:
+        found["the mean and scale of the data's targets"] = _rounded(encoding.target.values())
+    return found
 
 
 def _rounded(values: Any) -> str:

@@ -11,8 +11,10 @@ from dminimax import methods
 from dminimax.comm.mesh.roster import OPTIONS, Roster
 from dminimax.comm.placement import Placement
 from dminimax.config.components import Component, Prebuilt
+from dminimax.data.corpus import Corpus
 from dminimax.data.loading import load, together
-from dminimax.data.partitions import ByColumn, Partition
+from dminimax.data.partitions import ByColumn, Partition, by_column
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError, options_of, require_one_of
 from dminimax.gossip.options import gossip_options
 from dminimax.graphs import Graph, with_link_loss
@@ -23,18 +25,27 @@ from dminimax.settings.options import NonNegative, check
 from dminimax.training.job import Settings
 
 _LONE_PROCESS_NODES = 4
+_VALIDATION_FOR_BEST = 0.1
 _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
 _OPTIONAL_FACTS = ("class_shares", "group_shares", "class_names", "target_scaling")
-_FACTS = ("node", "nodes", "seed", *_DATA_FACTS, *_OPTIONAL_FACTS)
+_FACTS = ("node", "nodes", "seed", "data_encoding", *_DATA_FACTS, *_OPTIONAL_FACTS)
 _RULES = ("constant", "adagradnorm", "adagrad", "adam")
 _WITHOUT_STEPSIZES = ("auto", "per_player")
 _PRESETS = [name for name in methods.__all__ if name.islower() and name not in _WITHOUT_STEPSIZES]
 
 
 class Recipe:
-    """`config` is the one that was given, with the node count and the defaults filled in."""
+    """`config` is the one that was given, with the node count and the defaults filled in.
 
-    def __init__(self, config: dict[str, Any], overrides: list[str]) -> None:
+    Args:
+        known: of the run that is resumed, or of the model that it starts from.
+    """
+
+    def __init__(
+        self, config: dict[str, Any], overrides: list[str], known: Encoding | None = None
+    ) -> None:
+        self.known = known
+        self.loaded: Corpus | None = None
         self.config = config = dict(config)
         self.settings = Settings(**{key: config[key] for key in Settings.model_fields})
         self.problem = problem_component(config["problem"])
@@ -42,6 +53,10 @@ class Recipe:
         self.source, self.partition = data_components(config, self.problem, overrides)
         if self.source is None and self.settings.validation is not None:
             raise OptionError("validation has no effect on a problem without data")
+        needs_validation = self.source and self.settings.chooses_on_held_out
+        if needs_validation and not config["validation"] and not (known and known.has_first_split):
+            config["validation"] = _VALIDATION_FOR_BEST
+            self.settings = self.settings.model_copy(update={"validation": _VALIDATION_FOR_BEST})
         self.roster = _roster(config)
         self.graph = build_graph(config, self._count_sites)
         if self.roster is not None:
@@ -62,7 +77,15 @@ class Recipe:
             return None
         with together(lambda own: [own]):
             arguments = (self.source.target, self.source.arguments(), self.settings.seed)
-            return len(load(*arguments, site=self.partition.column).site_names or ())
+            self.loaded = load(*arguments, site=self.partition.column, known=self.known)
+        return len(self.loaded.site_names or ())
+
+
+def counts_sites(config: dict[str, Any]) -> bool:
+    """Whether a `Recipe` of it may have to read the data."""
+    return (
+        config["nodes"] is None and Component("partition", config["partition"]).target is by_column
+    )
 
 
 def build_graph(
@@ -112,7 +135,7 @@ def problem_component(config: object) -> Component:
         raise DminimaxError(f"problem._target_: {component.name} is not a dminimax.Problem class")
     if kind.loss is Problem.loss:
         raise DminimaxError(f"problem._target_: {component.name} has no loss method")
-    if given := [key for key in component.options if key in ("node", "nodes")]:
+    if given := [key for key in component.options if key in ("node", "nodes", "data_encoding")]:
         raise DminimaxError(f"problem.{given[0]} is set by the trainer; use the key nodes")
     component.check(_FACTS)
     return component

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.data import encoding
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema
+from dminimax.data.standardisation import is_one_number, moments_of, pool
+from dminimax.encoding import Encoding, Standardisation
 from dminimax.errors import DminimaxError
 
 MEMBERS_FACTS = ("class_counts", "group_counts", "class_shares", "group_shares")
@@ -20,20 +21,13 @@ _FEWEST_EVEN = 10  # from this size up, shards that were dealt evenly count as e
 
 @dataclass(frozen=True, kw_only=True)
 class Census:
-    shape: tuple[int, ...]
-    class_names: list[str]
-    group_names: list[str] | None
+    encoding: Encoding
+    measured: Encoding
+    """With the means and scales of this data, where `encoding` may have a trained model's."""
     sizes: list[int]
     label_counts: list[list[int]]
     group_counts: list[list[int]]
     """By class, where the data has no group column."""
-    bounded: bool
-    """Whether the inputs are images in [0, 1]."""
-    span: tuple[int, int] | None
-    target: dict[str, float] | None
-    """In regression, the `mean` and the `scale` of the training targets."""
-    standardisation: dict[str, Any] | None
-    """A table's inputs are (value − `mean`) / `scale`, for each of its `features`."""
     fingerprint: str
     """The same on every placement; it changes with the sizes, the labels or the partition."""
     summary: str
@@ -43,7 +37,8 @@ class Census:
         """What a problem's constructor may ask for. Shares count nodes as the objective does."""
         nodes = list(members or range(len(self.sizes)))
         sizes = [self.sizes[node] for node in nodes]
-        facts = {"shape": self.shape, "classes": len(self.class_names), "bounded": self.bounded}
+        own, names = self.encoding, self.encoding.class_names
+        facts: dict[str, Any] = {"shape": own.shape, "classes": len(names), "bounded": own.bounded}
         are_even = max(sizes) - min(sizes) <= 1 and min(sizes) >= _FEWEST_EVEN
         for kind, counts in (("class", self.label_counts), ("group", self.group_counts)):
             table = np.array(counts)[nodes]
@@ -52,7 +47,7 @@ class Census:
             )
             facts[f"{kind}_counts"] = table.sum(0).tolist()
             facts[f"{kind}_shares"] = (weights.sum(0) / weights.sum()).tolist()
-        return facts | {"class_names": self.class_names, "target_scaling": self.target}
+        return facts | {"class_names": names, "target_scaling": own.target}
 
 
 def count(parts: dict[str, Samples], schema: Schema) -> Counts:
@@ -70,20 +65,21 @@ def count(parts: dict[str, Samples], schema: Schema) -> Counts:
     held = {name: part for name, part in parts.items() if name != "train"}
     counts |= {name: histogram(part.labels, schema.class_names) for name, part in held.items()}
     if train.targets is not None:
-        counts["targets"] = [encoding.moments_of(train.targets.ravel())]
+        counts["targets"] = [moments_of(train.targets.ravel())]
     return counts
 
 
 def total(
     schema: Schema,
     nodes: Sequence[Counts],
-    standardisation: dict[str, Any] | None,
+    standardisation: Standardisation | None,
+    known: Encoding | None,
     identity: Sequence[np.ndarray] = (),
 ) -> dict[str, Any]:
     """The fields of a Census. `identity` is what else the fingerprint covers."""
     sums = {key: np.sum([each[key] for each in nodes], 0) for key in nodes[0] if key != "targets"}
     _check_held_out(schema, sums)
-    features = standardisation and standardisation["features"]
+    features = standardisation["features"] if standardisation else None
     shape = (len(features),) if features else schema.shape
     names = shape, schema.class_names, schema.group_names, features
     histograms = [{key: each[key] for key in sums} for each in nodes]
@@ -92,19 +88,29 @@ def total(
         digest.update(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes())
     target = None
     if schema.is_regression:
-        mean, scale = encoding.pool([each["targets"] for each in nodes])
+        mean, scale = pool([each["targets"] for each in nodes])
         target = {"mean": mean.item(), "scale": scale.item()}
+    encoding = measured = Encoding(
+        shape=shape,
+        class_names=schema.class_names,
+        group_names=schema.group_names,
+        bounded=schema.bounded,
+        span=schema.span,
+        standardisation=standardisation,
+        text=schema.text,
+        target=target,
+        has_first_split=bool(known and known.has_first_split),
+    )
+    if known and known.standardisation and standardisation:
+        encoding = encoding.updated(standardisation=known.standardisation)
+    if known and known.target and target:
+        encoding = encoding.updated(target=known.target, output=known.output)
     return {
-        "shape": shape,
-        "class_names": schema.class_names,
-        "group_names": schema.group_names,
+        "encoding": encoding,
+        "measured": measured,
         "sizes": [sum(each["labels"]) for each in nodes],
         "label_counts": [each["labels"] for each in nodes],
         "group_counts": [each["groups"] for each in nodes],
-        "bounded": schema.bounded,
-        "span": schema.span,
-        "target": target,
-        "standardisation": standardisation,
         "fingerprint": digest.hexdigest(),
         "summary": _summary(schema, sums, shape),
         "notes": schema.notes,
@@ -124,10 +130,11 @@ def _summary(schema: Schema, sums: dict[str, np.ndarray], shape: tuple[int, ...]
         pairs = zip(schema.group_names, sums["groups"], strict=True)
         lines.append("Groups in training: " + _listed([f"{name} ({n:,})" for name, n in pairs]))
     if schema.columns:
-        columns = [
-            name if encoding.is_one_number(kind) else f"{name} ({len(kind or ())} categories)"
-            for name, kind in schema.columns.items()
-        ]
+        sizes = {
+            n: len(kind or ()) for n, kind in schema.columns.items() if not is_one_number(kind)
+        }
+        kinds = schema.units | {name: f"{size} categories" for name, size in sizes.items()}
+        columns = [f"{name} ({kinds[name]})" if name in kinds else name for name in schema.columns]
         lines.append(f"Columns, which make {shape[0]:,} features: {_listed(columns)}")
     return "\n".join(lines)
 

@@ -1,16 +1,18 @@
-"""A table's feature columns: each holds numbers or categories, perhaps with gaps."""
+"""A table's feature columns: each holds numbers, dates or categories, perhaps with gaps."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from dminimax.data.cells import MISSING, Cells
-from dminimax.data.names import fold, in_order, name_of, positions
+from dminimax.data.cells import MISSING, NUMBERS, Cells
+from dminimax.data.dates import DATE, read_dates
+from dminimax.data.names import as_number, fold, in_order, name_of, positions
+from dminimax.data.quantities import without_units
+from dminimax.data.suspects import are_ids, wild_values
 from dminimax.errors import DminimaxError
-from dminimax.files.sheet import is_number
 
 MOST_CATEGORIES = 300
 MOST_STATED_CATEGORIES = 10_000
@@ -24,6 +26,7 @@ class Column(NamedTuple):
 
     values: np.ndarray
     categories: list[str] | None = None
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Columns:
     """A table's inputs until the sites have agreed on how to encode them."""
 
     by_name: dict[str, Column]
+    missing: list[str]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -40,54 +44,63 @@ class Columns:
         raise TypeError("a table must be encoded before it is read")
 
 
-def read_features(
-    cells: Cells, names: Sequence[str], categorical: Sequence[str], ignored: Sequence[str]
-) -> Columns:
-    stated = set(map(fold, categorical))
-    columns = {name: _read(cells, name, fold(name) in stated) for name in names}
-    if unfit := [name for name, column in columns.items() if column is None]:
-        listed = ",".join(n if n.isidentifier() else repr(n) for n in (*ignored, *unfit))
+@dataclass
+class Stated:
+    """What the user, or a trained model, says of the columns. See `tables.Roles`."""
+
+    ignore: list[str]
+    categorical: list[str]
+    numeric: list[str]
+    missing: list[str]
+
+
+def read_features(cells: Cells, names: Sequence[str], stated: Stated) -> Columns:
+    categorical, numeric = (set(map(fold, each)) for each in (stated.categorical, stated.numeric))
+    columns, unfit = {}, []
+    for name in names:
+        column = _read(
+            cells, name, stated.missing, fold(name) in categorical, fold(name) in numeric
+        )
+        is_guessed = column and not column.categories and not column.unit
+        if not column or (is_guessed and fold(name) not in numeric and are_ids(name, column[0])):
+            unfit.append(name)
+        else:
+            columns[name] = column
+    if unfit:
         raise DminimaxError(
             f"{cells.path}: these columns look like ids or free text: {', '.join(unfit)}. Leave "
-            f"them out with {shlex.quote(f'data.ignore=[{listed}]')}. To use one all the same, "
-            "name it in data.categorical, or as data.text for a language model"
+            f"them out with {_option('ignore', [*stated.ignore, *unfit])}. To use one all the "
+            "same, name it in data.categorical or data.numeric, or as a language model's data.text"
         )
-    return Columns({name: column for name, column in columns.items() if column is not None})
+    _refuse_wild(cells, columns, stated)
+    return Columns(columns, stated.missing)
 
 
-def read_numbers(cells: Cells, name: str) -> np.ndarray:
-    column = _read(cells, name, is_categorical=False, must_be_numbers=True)
+def read_targets(cells: Cells, name: str, stated: Stated) -> Column:
+    column = _read(cells, name, [], is_categorical=False, must_be_numbers=True)
     assert column is not None
-    return column.values
+    _refuse_wild(cells, {name: column}, stated)
+    return column
 
 
 def _read(
-    cells: Cells, name: str, is_categorical: bool, must_be_numbers: bool = False
+    cells: Cells, name: str, missing: list[str], is_categorical: bool, must_be_numbers: bool
 ) -> Column | None:
     series = cells.frame[name]
     if series.dtype.kind in "biuf" and not is_categorical:
-        return _finite(cells, name, series.to_numpy(np.float64, na_value=np.nan))
+        return _numbers(cells, name, series.to_numpy(np.float64, na_value=np.nan), missing)
     try:
         codes, texts = cells.words(name)
     except TypeError as error:
         raise DminimaxError(
             f"{cells.path}: the column {name!r} holds lists or records; name it in data.ignore"
         ) from error
-    if not is_categorical:
-        numbers = list(map(cells.number, texts))
-        is_word = np.array([number is None for number in numbers])
-        values = np.array(numbers, dtype=np.float64)
-        if not is_word.any():
-            return _finite(cells, name, values[codes])
-        counts, is_value = np.bincount(codes, minlength=len(texts)), ~np.isnan(values)
-        words, others = counts[is_word].sum(), counts[is_value].sum()
-        are_few = words <= max(1, _STRAY_SHARE * (words + others)) and others
-        are_many = is_value.sum() > max(_MOST_CODES, is_word.sum())
-        only_odd_numbers = all(is_number(texts[code]) for code in np.flatnonzero(is_word))
-        if must_be_numbers or are_few or are_many or only_odd_numbers:
-            _refuse_words(cells, name, is_word[codes], texts[codes[is_word[codes]][0]])
-    are_ids = len(texts) > max(_FEWEST_IDS, len(codes) / 2) or len(texts) > MOST_CATEGORIES
-    if are_ids and not is_categorical:
+    if missing:
+        texts = np.where(positions(map(name_of, texts), missing) < 0, texts, "").tolist()
+    if not is_categorical and (found := _as_numbers(cells, name, codes, texts, must_be_numbers)):
+        return _numbers(cells, name, found.values[codes], missing, found.unit)
+    is_free = len(texts) > max(_FEWEST_IDS, len(codes) / 2) or len(texts) > MOST_CATEGORIES
+    if is_free and not is_categorical:
         return None
     if len(texts) > MOST_STATED_CATEGORIES:
         raise DminimaxError(
@@ -99,24 +112,88 @@ def _read(
     return Column(positions(names, categories)[codes], categories)
 
 
-def _finite(cells: Cells, name: str, values: np.ndarray) -> Column:
+def _as_numbers(
+    cells: Cells, name: str, codes: np.ndarray, texts: list[str], must_be: bool
+) -> Column | None:
+    """A value for each of the texts, or None if they are categories."""
+    numbers, units = list(map(cells.number, texts)), list[str]()
+    if None in numbers:
+        known = [text not in MISSING for text in texts]
+        if (days := read_dates(cells, name, codes, texts, np.array(known))) is not None:
+            return Column(days, unit=DATE)
+        texts, units = without_units(texts, known)
+        if len(units) > 1 and (must_be or len(texts) > _MOST_CODES):
+            listed = " and ".join(repr(unit) if unit else "none" for unit in units[:2])
+            raise DminimaxError(
+                f"{cells.path}: the column {name!r} has numbers in different units, such as "
+                f"{listed}. Convert them, or name the column in data.ignore or data.categorical"
+            )
+        if len(units) > 1:
+            return None
+        numbers = list(map(cells.number, texts))
+    is_word = np.array([number is None for number in numbers])
+    values = np.array(numbers, dtype=np.float64)
+    if not is_word.any():
+        return Column(values, unit="".join(units))
+    counts, is_value = np.bincount(codes, minlength=len(texts)), ~np.isnan(values)
+    words, others = counts[is_word].sum(), counts[is_value].sum()
+    are_few = words <= max(1, _STRAY_SHARE * (words + others)) and others
+    are_many = is_value.sum() > max(_MOST_CODES, is_word.sum())
+    only_odd_numbers = all(_is_number(texts[code]) for code in np.flatnonzero(is_word))
+    if must_be or are_few or are_many or only_odd_numbers:
+        _refuse_words(cells, name, is_word[codes], texts[codes[is_word[codes]][0]])
+    return None
+
+
+def _numbers(
+    cells: Cells, name: str, values: np.ndarray, missing: list[str], unit: str = ""
+) -> Column:
+    if codes := [number for number in map(as_number, missing) if number is not None]:
+        values = values if unit == DATE else np.where(np.isin(values, codes), np.nan, values)
     if (huge := np.abs(values) > np.finfo(np.float32).max).any():
         raise DminimaxError(
             f"{cells.place(huge, name)}: {values[huge][0]:g} is infinite or too large; correct "
             "it, or name the column in data.ignore"
         )
-    return Column(values)
+    return Column(values, None, unit)
+
+
+def _is_number(text: str) -> bool:
+    """Under either decimal mark."""
+    return any(pattern.fullmatch(text) for pattern in NUMBERS.values())
 
 
 def _refuse_words(cells: Cells, name: str, rows: np.ndarray, first: str) -> None:
-    if is_number(first) and cells.decimal is None:
+    if _is_number(first) and cells.dialect.decimal is None:
         cause = "may have a decimal comma or a thousands separator. Set data.decimal=comma or point"
-    elif is_number(first):
-        mark = "commas" if cells.decimal == "," else "points"
+    elif _is_number(first):
+        mark = "commas" if cells.dialect.decimal == "," else "points"
         cause = f"is no number in a file of decimal {mark}. Correct it"
     else:
-        cause = "is a word among numbers. Correct it or leave the cell empty"
+        cause = "is a word among numbers. Correct it, list it in data.missing"
     raise DminimaxError(
         f"{cells.place(rows, name)}: {first[:60]!r} {cause}, or name the column in data.ignore or "
         "data.categorical"
     )
+
+
+def _refuse_wild(cells: Cells, columns: dict[str, Column], stated: Stated) -> None:
+    numeric = set(map(fold, stated.numeric))
+    doubtful = {n: c for n, c in columns.items() if not c.categories and fold(n) not in numeric}
+    if not (wild := {n: found for n, c in doubtful.items() if (found := wild_values(c.values))}):
+        return
+    name, found = next(iter(wild.items()))
+    rows = np.isin(columns[name].values, found)
+    cell = str(cells.frame[name][rows].iloc[0])
+    codes = [name_of(each) for n in wild for each in wild[n] if columns[n].unit != DATE]
+    missing = dict.fromkeys([*stated.missing, *codes, *[cell] * (columns[name].unit == DATE)])
+    raise DminimaxError(
+        f"{cells.place(rows, name)}: {name_of(cell)} lies so far from the other values that it "
+        f"would flatten them. If it stands for a missing value, add {_option('missing', missing)}; "
+        f"if it is real, add {_option('numeric', [*stated.numeric, *wild])}"
+    )
+
+
+def _option(key: str, names: Iterable[str]) -> str:
+    listed = (n if n.isidentifier() or as_number(n) is not None else repr(n) for n in names)
+    return shlex.quote(f"data.{key}=[{','.join(listed)}]")

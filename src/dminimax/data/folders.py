@@ -10,6 +10,7 @@ from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
 from dminimax.data.names import in_order, positions
 from dminimax.data.pixel_cache import cached_pixels
 from dminimax.data.samples import Samples
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 from dminimax.settings.options import Flag, NonNegative, checked
 
@@ -24,6 +25,7 @@ def folder(
     channels: int | None = None,
     memory_mb: NonNegative = 1024,
     cache: Flag = True,
+    _known: Encoding | None = None,
 ) -> Corpus:
     """Images in `path`/<class>/, or in `path`/train/<class>/ and `path`/test/<class>/.
 
@@ -35,6 +37,8 @@ def folder(
     roots = _train_and_test(root)
     listings = [_list_images(part) for part in roots]
     class_names = in_order(name for listing in listings for name in listing.values())
+    if _known and _known.shape and _known.reads_images and _known.shape[0] in (1, 3):
+        channels, size = channels or _known.shape[0], size or _known.shape[1:]
     image_format = ImageFormat.choose(list(listings[0]), size, channels)
     streamed = sum(map(len, listings)) * math.prod(image_format.shape) > memory_mb * 2**20
     parts = []
@@ -49,6 +53,12 @@ def folder(
         class_names=class_names,
         bounded=True,
     )
+
+
+def images_under(root: Path) -> list[str]:
+    if not (files := list(_walk(str(root), set()))):
+        raise DminimaxError(f"{root} holds no images ({', '.join(SUFFIXES)})")
+    return files
 
 
 def _train_and_test(root: Path) -> list[Path]:
@@ -68,9 +78,7 @@ def _list_images(root: Path) -> dict[str, str]:
     }
     if loose and classed:
         raise DminimaxError(f"{loose[0]} is outside the class folders: move it into one, or away")
-    if not loose and not classed:
-        raise DminimaxError(f"{root} holds no images ({', '.join(SUFFIXES)})")
-    return classed or dict.fromkeys(loose, UNLABELLED)
+    return classed or dict.fromkeys(images_under(root), UNLABELLED)
 
 
 def _walk(directory: str, visited: set[str]) -> Iterator[str]:

@@ -7,16 +7,19 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from dminimax.data.cells import Cells, from_frame
+from dminimax.data.cells import Cells, Dialect, from_frame
 from dminimax.data.corpus import Corpus, existing_path
 from dminimax.data.datasets import from_datasets
-from dminimax.data.encoding import Kinds
+from dminimax.data.table_files import DateOrder
 from dminimax.data.tables import Names, RoleOptions, Roles, from_cells
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError, first_line, require_one_of, requiring
+from dminimax.settings.options import checked
 
 _BUILDERS = {".json": "json", ".jsonl": "json", ".parquet": "parquet", ".arrow": "arrow"}
 
 
+@checked
 def huggingface(
     *,
     path: str,
@@ -25,8 +28,10 @@ def huggingface(
     test_split: str | None = None,
     group: str | None = None,
     ignore: Names = (),
+    dates: DateOrder | None = None,
     _site: str | None = None,
-    _features: Kinds | None = None,
+    _known: Encoding | None = None,
+    _picks: bool = False,
     **options: Unpack[RoleOptions],
 ) -> Corpus:
     """What `save_to_disk` wrote, a folder that `load_dataset` reads, or one of its files.
@@ -34,7 +39,7 @@ def huggingface(
     The columns are read as a table's, unless one holds images. The test samples are the split
     called test or, if that has no labels, validation.
     """
-    roles = Roles(label, group, ignore, _site, _features, **options)
+    roles = Roles(label, group, ignore, _site, _known, _picks, **options)
     place = Path(str(path)).expanduser()
     splits = _load(existing_path("path", path, folder=place.is_dir()))
     require_one_of("split", split, splits)
@@ -50,7 +55,7 @@ def huggingface(
     images = [name for name, kind in features.items() if type(kind).__name__ == "Image"]
     if images and roles.text is None:
         return _from_images(parts, images[0], roles)
-    return from_cells([_cells(origin, part) for origin, part in parts.items()], roles)
+    return from_cells([_cells(origin, part, dates) for origin, part in parts.items()], roles)
 
 
 def _load(path: Path) -> Any:
@@ -79,12 +84,12 @@ def _has_labels(dataset: Any, roles: Roles) -> bool:
     return has_column and set(dataset.unique(roles.label)) - {-1, None} != set()
 
 
-def _cells(origin: str, dataset: Any) -> Cells:
+def _cells(origin: str, dataset: Any, dates: str | None = None) -> Cells:
     frame = dataset.to_pandas()
     for name, kind in dataset.features.items():
         if hasattr(kind, "names"):
             frame[name] = frame[name].map(dict(enumerate(kind.names)))
-    return from_frame(origin, frame)
+    return from_frame(origin, frame, Dialect(dates=dates))
 
 
 def _from_images(parts: dict[str, Any], column: str, roles: Roles) -> Corpus:
@@ -96,6 +101,7 @@ def _from_images(parts: dict[str, Any], column: str, roles: Roles) -> Corpus:
         cells = _cells(origin, part.remove_columns(column))
         named = cells.frame[list(dict.fromkeys(filter(None, map(cells.find, roles.named))))]
         tables.append(from_frame(origin, named.assign(**{column: np.arange(len(named))})))
+    roles.stated.numeric.append(column)
     corpus = from_cells(tables, roles)
     samples = {}
     for name, cells, part in zip(("train", "test"), tables, parts.values(), strict=False):

@@ -12,17 +12,20 @@ _SUMMARIES = {"total", "totals", "grand total", "subtotal", "sum", "mean", "aver
 _RARE = 0.02  # of the rows, for a word among numbers or for a class of a single row
 
 
-def drop_unlabelled(cells: Cells, column: str, stated: Sequence[str]) -> list[str]:
-    """Also the header, where files were joined, and a last row of totals. Returns the notes."""
+def drop_unnamed(
+    cells: Cells, role: str, column: str, stated: Sequence[str] = (), missing: Sequence[str] = ()
+) -> list[str]:
+    """Rows with no value in this column, and the header where files were joined. Returns notes."""
     codes, texts = cells.words(column)
     others = [text for text in texts if text not in MISSING]
     # Beside EU and AS, NA is North America; beside + it is a sign.
     are_codes = bool(others) and all(len(t) == 2 and t.isalpha() and t.isupper() for t in others)
     classes = {*stated, *["NA"] * are_codes, *["-"] * ("+" in others)}
     causes = {
-        f"the label is missing ({text or 'an empty cell'})": np.isin(texts, text)[codes]
+        f"the {role} is missing ({text or 'an empty cell'})": np.isin(texts, text)[codes]
         for text in texts
-        if text in MISSING and text not in classes
+        if (text in MISSING and text not in classes)
+        or (missing and name_of(_with_point(text, cells)) in missing)
     }
     if column in texts and as_number(column) is None:
         causes["it repeats the header"] = _repeat_header(cells, codes == texts.index(column))
@@ -31,7 +34,7 @@ def drop_unlabelled(cells: Cells, column: str, stated: Sequence[str]) -> list[st
     if dropped.all():
         raise DminimaxError(f"{cells.path}: no row has a value in the column {column!r}")
     cells.frame = cells.frame[~dropped] if dropped.any() else cells.frame
-    return notes + _drop_totals(cells, column, stated)
+    return notes
 
 
 def read_classes(
@@ -69,7 +72,9 @@ def lone_classes(cells: Cells, column: str, names: list[str], labels: np.ndarray
 
 
 def _with_point(text: str, cells: Cells) -> str:
-    is_number = cells.decimal == "," and ("," in text or "." in text) and text not in MISSING
+    is_number = (
+        cells.dialect.decimal == "," and ("," in text or "." in text) and text not in MISSING
+    )
     return str(number) if is_number and (number := cells.number(text)) is not None else text
 
 
@@ -80,8 +85,9 @@ def _repeat_header(cells: Cells, suspects: np.ndarray) -> np.ndarray:
     return rows
 
 
-def _drop_totals(cells: Cells, label: str, stated: Sequence[str]) -> list[str]:
-    """A word such as average counts only among numbers or ids, since it may be a category."""
+def drop_totals(cells: Cells, label: str, stated: Sequence[str]) -> list[str]:
+    """A last row of totals. A word such as average counts only among numbers or ids, since it may
+    be a category."""
     frame = cells.frame
     for column, cell in frame.iloc[-1].items() if len(frame) > 2 else ():
         if not isinstance(cell, str) or fold(cell).rstrip(":") not in _SUMMARIES or cell in stated:
@@ -93,7 +99,7 @@ def _drop_totals(cells: Cells, label: str, stated: Sequence[str]) -> list[str]:
             last = np.arange(len(frame)) == len(frame) - 1
             note = f"{cells.place(last)}: skipped, as {cell!r} marks a summary of the other rows"
             cells.frame = frame[~last]
-            return [note, *_drop_totals(cells, label, stated)]
+            return [note, *drop_totals(cells, label, stated)]
     return []
 
 

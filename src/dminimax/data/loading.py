@@ -9,13 +9,13 @@ from typing import Any, get_args
 
 from dminimax.data.corpus import Corpus, Task
 from dminimax.data.datasets import from_datasets
-from dminimax.data.encoding import Kinds
 from dminimax.data.samples import borrowed_generators
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, options_of
 from dminimax.settings.options import check
 
 Gather = Callable[[Any], list[Any]]
-TRAINERS_OWN = ("_site", "_features")
+TRAINERS_OWN = ("_site", "_known", "_picks")
 
 
 @dataclass
@@ -56,13 +56,15 @@ def load(
     seed: int,
     node: int | None = None,
     site: str | None = None,
-    features: Kinds | None = None,
+    known: Encoding | None = None,
+    picks: bool = False,
 ) -> Corpus:
     """`task` is an option of every source.
 
     Args:
         site: the column that the partition follows.
-        features: the columns to read from a table, where a finished run has settled them.
+        known: of the trained model that the data is for, if there is one.
+        picks: whether to read that model's columns alone.
     """
     parameters, own = inspect.signature(source).parameters, dict(options)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
@@ -71,12 +73,8 @@ def load(
     with options_of("data"), borrowed_generators(seed, "load", str(node)):
         if "task" in own and "task" not in parameters and not takes_any:
             check("task", own.pop("task"), Task)
-        corpus = source(
-            **own,
-            **{
-                k: v for k, v in zip(TRAINERS_OWN, (site, features), strict=True) if k in parameters
-            },
-        )
+        ours = dict(zip(TRAINERS_OWN, (site, known, picks), strict=True))
+        corpus = source(**own, **{key: ours[key] for key in ours if key in parameters})
         if not isinstance(corpus, Corpus):
             name = getattr(source, "__name__", type(source).__name__)
             name = f"{source.__module__}.{name}" if name.isidentifier() else name

@@ -1,63 +1,151 @@
-"""Other data for a finished run to be evaluated on, in that run's own terms."""
+"""Other data for a trained model, in that model's own terms: with labels, or without."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-from dminimax.data import encoding
-from dminimax.data.corpus import Corpus
-from dminimax.data.samples import Samples
-from dminimax.data.schema import conform, describe, gap_notes
-from dminimax.data.sparse import SparseRows
+import numpy as np
+
+from dminimax.data.cells import Cells, Dialect, from_frame
+from dminimax.data.columns import Columns
+from dminimax.data.corpus import Corpus, existing_path
+from dminimax.data.folders import images_under
+from dminimax.data.images import ImageFiles, ImageFormat
+from dminimax.data.samples import Inputs, Samples
+from dminimax.data.schema import check_table, conform, describe, table_notes, unite
+from dminimax.data.sparse import libsvm
+from dminimax.data.standardisation import encoded
+from dminimax.data.table_files import Reader
+from dminimax.data.tables import Roles, inputs_of
+from dminimax.data.tokens import describe_tokenizer, load_tokenizer, require_same_tokens
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 
+READING_OPTIONS = (*Reader.model_fields, "missing", "text", "tokenizer")
+_MOST_ROWS, _MOST_VALUES, _MOST_TEXTS = 2**16, 2**22, 2**12  # at a time
+Batch = tuple[Samples, dict[str, Any]]
+"""With the columns to copy beside the answers."""
 
-def table_of(manifest: Mapping[str, Any]) -> dict[str, Any] | None:
-    """A run's standardisation. In an older one, every column held numbers."""
-    table = manifest.get("standardisation")
-    return table and {"columns": dict.fromkeys(table["features"])} | table
 
-
-def in_terms_of_run(
-    corpora: Sequence[Corpus], manifest: Mapping[str, Any]
-) -> tuple[list[Samples], list[str]]:
-    """Each corpus's test samples, or all of them if it has no test set, and the notes on them."""
-    known, table = manifest.get("data") or {}, table_of(manifest)
-    parts, notes = [], []
-    for corpus in corpora:
-        if corpus.test is not None:
-            origin = corpus.test_origin or corpus.origin
-            corpus = replace(corpus, origin=origin, train=corpus.test, test=None)
-        own = describe(corpus)
-        if (own.columns is None) != (table is None):
-            raise DminimaxError(f"only one of the run's data and {corpus.origin} is a table")
-        schema = replace(
-            own,
-            class_names=manifest["class_names"],
-            group_names=known.get("group_names", own.group_names),
-            span=own.span and _span(corpus.train.inputs, known.get("span"), corpus.origin),
+def in_terms_of(corpus: Corpus, known: Encoding) -> tuple[Samples, list[str]]:
+    """Its test samples, or all of them if it has no test set, and the notes on them."""
+    if corpus.test is not None:
+        origin = corpus.test_origin or corpus.origin
+        corpus = replace(corpus, origin=origin, train=corpus.test, test=None)
+    own = describe(corpus, known)
+    if (own.columns is None) != (known.standardisation is None):
+        raise DminimaxError(f"only one of the run's data and {corpus.origin} is a table")
+    if (own.group_names is None) != (known.group_names is None) and known.shape:
+        raise DminimaxError(f"only one of the run's data and {corpus.origin} has groups")
+    names = {"class_names": known.class_names, "group_names": known.group_names or own.group_names}
+    samples = conform(corpus, replace(unite([own], known), **names)).train  # type: ignore[arg-type]
+    if known.standardisation:
+        (samples,) = encoded([samples], known.standardisation)
+    if known.shape not in (None, samples.shape):
+        raise DminimaxError(
+            f"the run's inputs have the shape {known.shape}, but those of {corpus.origin} have "
+            f"{samples.shape}"
         )
-        if (own.group_names is None) != (schema.group_names is None):
-            raise DminimaxError(f"only one of the run's data and {corpus.origin} has groups")
-        samples = conform(corpus, schema).train
-        notes += corpus.notes
-        if table and own.columns:
-            encoding.unite_kinds([("the run", table["columns"]), (corpus.origin, own.columns)])
-            notes += gap_notes(corpus.origin, samples.inputs, table["columns"])
-            (samples,) = encoding.encoded([samples], table)
-        shape = tuple(known.get("facts", {}).get("shape", samples.shape))
-        if samples.shape != shape:
-            raise DminimaxError(
-                f"the run's inputs have the shape {shape}, but those of {corpus.origin} have "
-                f"{samples.shape}"
+    return samples, own.notes
+
+
+class Unlabelled:
+    """A file, a folder or a DataFrame, a batch at a time. `notes` is complete after the last.
+
+    Args:
+        options: those of `READING_OPTIONS` that the run had, or that the user gives.
+        keep: columns to copy.
+    """
+
+    def __init__(
+        self, source: Any, known: Encoding, options: Mapping[str, Any], keep: Sequence[str]
+    ) -> None:
+        self._source, self._known, self._options, self._keep = source, known, options, keep
+        self.notes: list[str] = []
+        self.count: int | None = None
+        if keep and not (known.standardisation or known.text):
+            raise DminimaxError("there are no columns to keep: the model does not read tables")
+
+    def __iter__(self) -> Iterator[Batch]:
+        known = self._known
+        if known.standardisation or known.text:
+            yield from self._rows()
+        elif known.span:
+            corpus = libsvm(path=self._source, task="regression")  # its labels are not used
+            yield conform(corpus, unite([describe(corpus)], known)).train, {}
+        elif known.shape and known.reads_images and isinstance(self._source, str | Path):
+            root = Path(self._source).expanduser()
+            files = (
+                [str(root)]
+                if root.is_file()
+                else images_under(existing_path("path", root, folder=True))
             )
-        parts.append(samples)
-    return parts, notes
+            names = [
+                str(Path(file).relative_to(root if root.is_dir() else root.parent))
+                for file in files
+            ]
+            self.count = len(files)
+            chosen = ImageFormat.choose(files, known.shape[1:], known.shape[0])
+            yield _samples(ImageFiles(files, chosen)), {"file": np.array(names, dtype=object)}
+        else:
+            yield _samples(self._array()), {}
+
+    def _array(self) -> np.ndarray:
+        values = None if isinstance(self._source, str | Path) else np.asarray(self._source)
+        if values is None or values.shape[1:] != self._known.shape:
+            raise DminimaxError(
+                f"the run was trained on arrays of shape {self._known.shape}, not on a table, "
+                "texts or images; give dminimax.predict an array with one for each sample"
+            )
+        return values.astype(np.int64) if values.dtype == np.uint8 and values.ndim != 4 else values
+
+    def _rows(self) -> Iterator[Batch]:
+        known, table = self._known, self._known.standardisation
+        given: dict[str, Any] = {key: self._options.get(key) for key in ("text", "tokenizer")}
+        missing = self._options.get("missing") if table else None
+        roles = Roles("label", known=known, picks=True, missing=missing, **given)
+        tokenizer = roles.text and load_tokenizer(str(roles.tokenizer))
+        if tokenizer:
+            ours = describe_tokenizer(tokenizer, roles.text)
+            require_same_tokens(known.text, ours, "the trained model", str(roles.tokenizer))
+        gaps, strays, first, count = Counter[str](), Counter[str](), 0, 0
+        for cells in self._cells(roles):
+            samples = _samples(inputs := inputs_of(cells, roles, tokenizer))
+            if table and isinstance(inputs, Columns):
+                own = check_table(str(cells.path), inputs, table)
+                gaps, strays = gaps + Counter(own[0]), strays + Counter(own[1])
+                (samples,) = encoded([samples], table)
+            kept = [cells.require("keep", name) for name in self._keep]
+            yield samples, {name: cells.frame[name].to_numpy() for name in kept}
+            first, count = first or cells.frame.index[0], count + len(samples)
+        if not count:
+            raise DminimaxError(f"{self._source} has no rows under its header")
+        self.notes += table_notes(str(cells.path), gaps, strays)
+        if empty := cells.frame.index[-1] - first + 1 - count:
+            self.notes.append(f"{cells.path} has {empty:,} empty row(s), which get no prediction")
+
+    def _cells(self, roles: Roles) -> Iterable[Cells]:
+        import pandas as pd
+
+        table, source = self._known.standardisation, self._source
+        reader = Reader(**{k: v for k, v in self._options.items() if k in Reader.model_fields})
+        rows = min(_MOST_ROWS, 1 + _MOST_VALUES // len(table["features"])) if table else _MOST_TEXTS
+        if isinstance(source, str | Path):
+            sought = list(table["columns"]) if table else [roles.text]
+            as_text = [*roles.stated.categorical, *self._keep, *sought * (not table)]
+            return reader.batches(existing_path("path", source), sought, as_text, rows)
+        if not (isinstance(source, pd.DataFrame) or (roles.text and isinstance(source, list))):
+            raise DminimaxError(
+                f"the data must be a file or a DataFrame, not {type(source).__name__}"
+            )
+        frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame({roles.text: source})
+        dialect, starts = Dialect(dates=reader.dates), range(0, max(1, len(frame)), rows)
+        return (
+            from_frame("the DataFrame", frame[at : at + rows], dialect, at + 1) for at in starts
+        )
 
 
-def _span(inputs: Any, known: Sequence[int] | None, origin: str) -> tuple[int, int]:
-    assert isinstance(inputs, SparseRows)
-    start, stop = known or inputs.span
-    if inputs.span[0] < start or inputs.span[1] > stop:
-        raise DminimaxError(f"{origin} has features outside the run's, {start} to {stop - 1}")
-    return start, stop
+def _samples(inputs: Inputs) -> Samples:
+    return Samples(inputs, np.zeros(inputs.shape[0]))

@@ -87,12 +87,23 @@ def assign(
 
 
 def hold_out(
-    labels: np.ndarray, rng: np.random.Generator, share: float = 0.2
+    labels: np.ndarray,
+    rng: np.random.Generator,
+    share: float = 0.2,
+    groups: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The indices that are kept, and those that are held out: this share of every class."""
+    """The indices that are kept, and those that are held out: this share of every class.
+
+    Each of the `groups` is on both sides, unless it has a single sample.
+    """
     held = np.zeros(len(labels), dtype=bool)
     for members in _shuffled_classes(labels, rng):
         held[members[: min(round(len(members) * share), len(members) - 1)]] = True
+    for members in () if groups is None else _shuffled_classes(groups, rng):
+        if held[members].all() or not held[members].any():
+            held[members] = np.arange(len(members)) < min(
+                max(1, round(len(members) * share)), len(members) - 1
+            )
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 

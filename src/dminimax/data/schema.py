@@ -1,20 +1,30 @@
 """One description of the data that every node's files are brought into line with."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from dminimax.data.columns import Columns
 from dminimax.data.corpus import Corpus
-from dminimax.data.encoding import Kinds, count_gaps, kinds_of, unite_kinds
-from dminimax.data.names import fold, in_order, positions
+from dminimax.data.names import fold, in_order, merged, positions
 from dminimax.data.samples import Samples
 from dminimax.data.sparse import SparseRows
+from dminimax.data.standardisation import (
+    count_gaps,
+    count_strays,
+    kinds_of,
+    unite_kinds,
+    unite_units,
+    units_of,
+)
+from dminimax.data.tokens import Tokens, describe_tokenizer, require_same_tokens
+from dminimax.encoding import Encoding, Kinds, Standardisation, Text
 from dminimax.errors import DminimaxError
 
 # The ways to write a yes and a no. Two of them in one run would make three or four classes.
 _CONVENTIONS = [{"0", "1"}, {"-1", "1"}, {"no", "yes"}, {"false", "true"}, {"n", "y"}]
+_MODEL = "the trained model"
 
 
 @dataclass(frozen=True)
@@ -34,19 +44,35 @@ class Schema:
     label_sets: dict[str, list[str]]
     """The classes of each file that has just one or two."""
     notes: list[str]
+    # A schema that an older run saved has none of these.
     roles: dict[str, str] = field(default_factory=dict)
-    """As in `Corpus`. A schema that an older run saved has none."""
+    units: dict[str, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
+    text: Text | None = None
+    has_stated_classes: bool = False
 
 
-def describe(corpus: Corpus) -> Schema:
+def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
+    """`known` is of the trained model that the data is for, whose columns it must have."""
     inputs, columns, notes = corpus.train.inputs, None, list(corpus.notes)
     parts = {corpus.origin: corpus.train}
     if corpus.test is not None:
         parts[corpus.test_origin or f"the test set of {corpus.origin}"] = corpus.test
     tables = {name: part.inputs for name, part in parts.items() if isinstance(part.inputs, Columns)}
+    units, text = dict[str, str](), None
     if tables:
         columns = unite_kinds([(name, kinds_of(table)) for name, table in tables.items()])
-        notes += [note for pair in tables.items() for note in gap_notes(*pair, columns)]
+        own = [(name, units_of(table)) for name, table in tables.items()]
+        units = {n: "" for _, each in own for n in each} | unite_units(own)
+        model = known and known.standardisation
+        for name, table in tables.items():
+            gaps, strays = (
+                check_table(name, table, model) if model else (count_gaps(table, columns), {})
+            )
+            notes += table_notes(name, gaps, strays)
+    if isinstance(inputs, Tokens):
+        text = describe_tokenizer(inputs.tokenizer, corpus.roles["text"])
+        require_same_tokens(known.text if known else None, text, _MODEL, corpus.origin)
     used = {name: np.unique(part.labels) for name, part in parts.items()}
     return Schema(
         origin=corpus.origin,
@@ -65,17 +91,41 @@ def describe(corpus: Corpus) -> Schema:
         },
         notes=notes,
         roles=corpus.roles,
+        units=units,
+        missing=inputs.missing if isinstance(inputs, Columns) else [],
+        text=text,
+        has_stated_classes=corpus.has_stated_classes,
     )
 
 
-def gap_notes(origin: str, columns: object, kinds: Kinds) -> list[str]:
-    gaps = [f"{count:,} in {name}" for name, count in count_gaps(columns, kinds).items()]
-    listed = ", ".join(gaps[:20]) + f" and {len(gaps) - 20} more columns" * (len(gaps) > 20)
-    return [f"{origin}: missing values are imputed by the training mean: {listed}"] * bool(gaps)
+def check_table(
+    origin: str, table: Columns, model: Standardisation
+) -> tuple[dict[str, int], dict[str, int]]:
+    """That it has the model's columns. Returns the counts of its gaps, and of its far values."""
+    kinds, units = model["columns"], model.get("units", {})
+    unite_kinds([(_MODEL, kinds), (origin, kinds_of(table))])
+    theirs = {name: units.get(name, "") for name in kinds if kinds[name] is None}
+    unite_units([(_MODEL, theirs), (origin, units_of(table))])
+    return count_gaps(table, kinds), count_strays(table, model)
 
 
-def unite(schemas: Sequence[Schema]) -> Schema:
-    """The schema that covers all of these, which must have the same features."""
+def table_notes(origin: str, gaps: Mapping[str, int], strays: Mapping[str, int]) -> list[str]:
+    notes = []
+    for cause, counts in (
+        ("missing values and unknown categories are imputed by the training mean", gaps),
+        ("some values are over 100 deviations from the training mean", strays),
+    ):
+        parts = [f"{count:,} in {name}" for name, count in counts.items()]
+        listed = ", ".join(parts[:20]) + f" and {len(parts) - 20} more columns" * (len(parts) > 20)
+        notes += [f"{origin}: {cause}: {listed}"] * bool(parts)
+    return notes
+
+
+def unite(schemas: Sequence[Schema], known: Encoding | None = None) -> Schema:
+    """The schema that covers all of these, which must have the same features.
+
+    What a trained model has `known` keeps its place, so that its weights keep their meaning.
+    """
     first = schemas[0]
     _check_roles(schemas)
     tables = [(schema.origin, schema.columns) for schema in schemas if schema.columns]
@@ -85,19 +135,46 @@ def unite(schemas: Sequence[Schema]) -> Schema:
     groups = [schema.group_names for schema in schemas if schema.group_names]
     label_sets = {name: names for schema in schemas for name, names in schema.label_sets.items()}
     notes = dict.fromkeys(note for schema in schemas for note in schema.notes)
+    classes = _unite_names([schema.class_names for schema in schemas])
+    own = classes if first.has_stated_classes else merged(classes)
+    notes |= dict.fromkeys(_check_conventions(label_sets, own))
+    if known and (kept := _following(classes, known.class_names)):
+        own = kept
+    elif known and len(known.class_names) == len(own) > 1:
+        pairs = ", ".join(f"{a} for {b}" for a, b in zip(own[:5], known.class_names, strict=False))
+        notes[f"no class has a name that {_MODEL} knows, so they are taken in order: {pairs}"] = (
+            None
+        )
+    names = _unite_names(groups) if groups else []
+    table = known.standardisation if known and columns else None
     united = replace(
         first,
-        class_names=_unite_names([schema.class_names for schema in schemas]),
-        group_names=_unite_names(groups) if groups else None,
+        class_names=own,
+        group_names=_following(names, known.group_names if known else None)
+        or merged(names)
+        or None,
         bounded=all(schema.bounded for schema in schemas),
-        columns=columns,
+        columns=table["columns"] if table else columns,
+        units=unite_units([(schema.origin, schema.units) for schema in schemas]),
         notes=[*notes],
     )
-    united.notes.extend(_check_conventions(label_sets, united.class_names))
     if spans := [schema.span for schema in schemas if schema.span]:
         start, stop = min(span[0] for span in spans), max(span[1] for span in spans)
-        return replace(united, span=(start, stop), shape=(stop - start,))
+        low, high = (known and known.span) or (start, stop)
+        if start < low or stop > high:
+            raise DminimaxError(
+                f"{first.origin} has features outside those of {_MODEL}, {low} to {high - 1}"
+            )
+        return replace(united, span=(low, high), shape=(high - low,))
     return united
+
+
+def _following(names: list[str], known: list[str] | None) -> list[str] | None:
+    """The known names and then the new ones, or None if it is another task with none in common."""
+    places = positions(names, known or [])
+    if not known or (places < 0).all():
+        return None
+    return [*known, *merged([name for name, at in zip(names, places, strict=True) if at < 0])]
 
 
 def conform(corpus: Corpus, schema: Schema) -> Corpus:
@@ -142,6 +219,9 @@ def _check_compatible(first: Schema, other: Schema) -> None:
             f"the features differ: inputs have the shape {first.shape} in {first.origin} "
             f"and {other.shape} in {other.origin}"
         )
+    require_same_tokens(first.text, other.text, first.origin, other.origin)
+    if first.missing != other.missing:
+        raise DminimaxError(f"{first.origin} and {other.origin} need the same data.missing")
     if (first.group_names is None) != (other.group_names is None):
         raise DminimaxError(f"only one of {first.origin} and {other.origin} has groups")
     if first.is_regression != other.is_regression:

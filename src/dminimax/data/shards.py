@@ -1,13 +1,13 @@
 """From a source and a partition to each hosted node's samples, agreed by all processes."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from dminimax.data import census, encoding
+from dminimax.data import census
 from dminimax.data.corpus import Corpus
 from dminimax.data.loading import Gather, load, together
 from dminimax.data.partitions import (
@@ -21,6 +21,8 @@ from dminimax.data.partitions import (
 )
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema, conform, describe, unite
+from dminimax.data.standardisation import Moments, encoded, moments, standardisation
+from dminimax.encoding import Encoding, Standardisation
 from dminimax.errors import DminimaxError, options_of
 from dminimax.settings.options import Count, checked
 from dminimax.settings.randomness import derive_seed
@@ -68,11 +70,14 @@ def distribute(
     gather: Gather,
     validation: float | None = None,
     separate_disks: bool = False,
+    known: Encoding | None = None,
+    loaded: Corpus | None = None,
 ) -> Shards:
     """Load `source(**options)` for the hosted nodes. Every process must call this.
 
     `gather` is an all-gather of plain values. If one process fails, all raise its error. With
-    `separate_disks`, one path may name another file for each node.
+    `separate_disks`, one path may name another file for each node. The data is read in the terms
+    of a trained model's `known` encoding, and not at all if it is `loaded` already.
     """
     templates = templates_in(options)
     if isinstance(partition, Local):
@@ -81,13 +86,13 @@ def distribute(
                 f"partition=local needs {_NODE} in data.path, to give each node its own files"
             )
         own = {node: options_of_node(options, node) for node in hosted}
-        return _load_locally(source, own, nodes, seed, gather, validation, separate_disks)
+        return _load_locally(source, own, nodes, seed, gather, validation, separate_disks, known)
     if templates:
         raise DminimaxError(f"data.{templates[0]} has {_NODE} in it, which needs partition=local")
     with together(gather) as round_:
         site = partition.column if isinstance(partition, ByColumn) else None
-        corpus = load(source, options, seed, site=site)
-        shards = _split(corpus, partition, nodes, hosted, seed, validation)
+        corpus = loaded or load(source, options, seed, site=site, known=known)
+        shards = _split(corpus, partition, nodes, hosted, seed, validation, known)
         round_.mine = [shards.fingerprint]
     for rank, fingerprint in enumerate(round_.all):
         if fingerprint != round_.all[0]:
@@ -109,16 +114,21 @@ def options_of_node(options: Mapping[str, Any], node: int) -> dict[str, Any]:
 
 
 def _split(
-    corpus: Corpus, split: Split, nodes: int, hosted: range, seed: int, validation: float | None
+    corpus: Corpus,
+    split: Split,
+    nodes: int,
+    hosted: range,
+    seed: int,
+    validation: float | None,
+    known: Encoding | None,
 ) -> Shards:
-    schema = unite([describe(corpus)])
+    schema = unite([describe(corpus, known)], known)
     if schema.is_regression and follows_labels(split):
         raise DminimaxError("regression has no classes to split by; choose iid or by_column")
-    pooled, standardisation = _splits(conform(corpus, schema), validation, seed), None
+    pooled, measured = _splits(conform(corpus, schema), validation, known, seed), None
     if schema.columns:
-        sums = encoding.moments(pooled["train"], schema.columns)
-        standardisation = encoding.standardisation([sums], schema.columns)
-        pooled = _encoded(pooled, standardisation)
+        measured = _measured([moments(pooled["train"], schema.columns)], schema)
+        pooled = _encoded(pooled, (known and known.standardisation) or measured)
     train = pooled["train"]
     with options_of("partition"):
         keys = train.labels if train.sites is None else train.sites
@@ -132,7 +142,7 @@ def _split(
     identity += [] if train.targets is None else [train.targets]
     counts = [census.count(splits, schema) for splits in parts]
     return Shards(
-        **census.total(schema, counts, standardisation, identity),
+        **census.total(schema, counts, measured, known, identity),
         by_node={node: parts[node] for node in hosted},
         pooled=pooled,
         site_names=[[names[i] for i in np.unique(own["train"].sites)] for own in parts]
@@ -149,12 +159,15 @@ def _load_locally(
     gather: Gather,
     validation: float | None,
     separate_disks: bool,
+    known: Encoding | None,
 ) -> Shards:
     with together(gather) as round_:
-        corpora = {node: load(source, own, seed, node) for node, own in options.items()}
-        round_.mine = [(node, asdict(describe(corpus))) for node, corpus in corpora.items()]
+        corpora = {
+            node: load(source, own, seed, node, known=known) for node, own in options.items()
+        }
+        round_.mine = [(node, asdict(describe(corpus, known))) for node, corpus in corpora.items()]
     schemas = [Schema(**fields) for fields in dict(round_.all).values()]  # a node counts once
-    schema = unite(schemas)
+    schema = unite(schemas, known)
     if nodes > 1 and schemas[1].origin == schema.origin and not separate_disks:
         raise DminimaxError(f"every node would train on {schema.origin}: put {_NODE} in data.path")
     test_files = {each.test_origin for each in schemas}
@@ -163,38 +176,45 @@ def _load_locally(
     by_node = {}
     with together(gather) as round_:
         for node, corpus in corpora.items():
-            by_node[node] = splits = _splits(conform(corpus, schema), validation, seed, node)
+            by_node[node] = splits = _splits(conform(corpus, schema), validation, known, seed, node)
             if one_test_file:
                 splits["test"] = _share(splits["test"], node, nodes)
-            sums = schema.columns and encoding.moments(splits["train"], schema.columns)
+            sums = schema.columns and moments(splits["train"], schema.columns)
             round_.mine.append((node, (census.count(splits, schema), sums)))
     counts, all_sums = zip(*dict(round_.all).values(), strict=True)
-    standardisation = None
+    measured = None
     if schema.columns:
-        standardisation = encoding.standardisation(all_sums, schema.columns)
+        measured = _measured(all_sums, schema)
+        table = (known and known.standardisation) or measured
         with together(gather):
-            by_node = {node: _encoded(splits, standardisation) for node, splits in by_node.items()}
-    return Shards(**census.total(schema, counts, standardisation), by_node=by_node)
+            by_node = {node: _encoded(splits, table) for node, splits in by_node.items()}
+    return Shards(**census.total(schema, counts, measured, known), by_node=by_node)
+
+
+def _measured(sums: Sequence[Moments], schema: Schema) -> Standardisation:
+    table = standardisation(sums, schema.columns or {})
+    return {**table, "units": schema.units, "missing": schema.missing}
 
 
 def _rng(*key: int | str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*key))
 
 
-def _splits(corpus: Corpus, validation: float | None, *key: int) -> Splits:
+def _splits(corpus: Corpus, validation: float | None, known: Encoding | None, *key: int) -> Splits:
     splits = {"train": corpus.train}
     if corpus.test is not None:
         splits["test"] = corpus.test
     for name, share, purpose in (("test", 0.2, "hold out"), ("validation", validation, "validate")):
         if name not in splits and share is not None:
             train = splits["train"]
-            kept, held = hold_out(train.strata, _rng(*key, purpose), share)
+            groups = None if known and known.has_first_split else train.groups
+            kept, held = hold_out(train.strata, _rng(*key, purpose), share, groups)
             splits |= {"train": train.subset(kept), name: train.subset(held)}
     return splits
 
 
-def _encoded(splits: Splits, standardisation: Mapping[str, Any]) -> Splits:
-    return dict(zip(splits, encoding.encoded([*splits.values()], standardisation), strict=True))
+def _encoded(splits: Splits, table: Standardisation) -> Splits:
+    return dict(zip(splits, encoded([*splits.values()], table), strict=True))
 
 
 def _share(samples: Samples, node: int, nodes: int) -> Samples:

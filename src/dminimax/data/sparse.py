@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.data.cells import MAX_BYTES
 from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
 from dminimax.data.names import encode
 from dminimax.data.samples import Inputs, Samples
+from dminimax.data.table_files import MAX_BYTES
 from dminimax.errors import DminimaxError
 from dminimax.files.opening import TextFile
 from dminimax.settings.options import checked

@@ -1,6 +1,5 @@
 """Tables: a column of labels, perhaps one of groups, and either features or a text."""
 
-import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypedDict
@@ -9,17 +8,21 @@ import numpy as np
 from pydantic import Field
 from typing_extensions import Unpack
 
-from dminimax.data.cells import Cells, read_delimited, read_parquet
-from dminimax.data.columns import read_features, read_numbers
+from dminimax.data.cells import Cells
+from dminimax.data.columns import Stated, read_features, read_targets
 from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
-from dminimax.data.encoding import Kinds, is_one_number
-from dminimax.data.labels import drop_unlabelled, lone_classes, read_classes
+from dminimax.data.labels import drop_totals, drop_unnamed, lone_classes, read_classes
+from dminimax.data.names import fold, name_of
 from dminimax.data.samples import Inputs, Samples
+from dminimax.data.standardisation import is_one_number, unite_units
+from dminimax.data.table_files import DateOrder, Reader
 from dminimax.data.tokens import Tokens, load_tokenizer
+from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.settings.options import Count, Flag, check, checked
 
 Names = str | Sequence[str] | None
+_LISTS = ("ignore", "categorical", "numeric", "missing")
 
 
 class RoleOptions(TypedDict, total=False):
@@ -28,6 +31,8 @@ class RoleOptions(TypedDict, total=False):
     task: Task
     classes: Names
     categorical: Names
+    numeric: Names
+    missing: Names
     text: str | None
     tokenizer: str | None
     max_length: int | None
@@ -38,25 +43,32 @@ class Roles:
     """What each column is for. Those that are not named here are features.
 
     Args:
+        site: the column that the partition follows.
+        known: of a trained model, which settles what its own columns hold.
+        picks: read that model's columns, and ignore all others.
         classes: all the classes, in order. Any other label is then refused.
         categorical: columns to encode one-hot whatever they hold.
+        numeric: columns to take as numbers, though they look like ids or have wild values.
+        missing: further values that stand for a gap.
         text: the column that a language model reads, in place of any features.
-        site: the column that the partition follows.
-        features: those of a finished run, which settles `ignore` and `categorical`.
     """
 
     label: Any
     group: Any = None
     ignore: Any = ()
     site: str | None = None
-    features: Kinds | None = None
+    known: Encoding | None = None
+    picks: bool = False
     task: Task = "classification"
     classes: Any = ()
     categorical: Any = ()
+    numeric: Any = ()
+    missing: Any = ()
     text: Any = None
     tokenizer: str | None = None
     max_length: int | None = None
     named: list[str] = field(init=False)
+    stated: Stated = field(init=False)
 
     def __post_init__(self) -> None:
         if self.label is None or not str(self.label).strip():
@@ -65,21 +77,30 @@ class Roles:
         check("max_length", self.max_length, Annotated[Count, Field(le=2**20)] | None)
         for key in ("label", "group", "text"):
             setattr(self, key, None if getattr(self, key) is None else str(getattr(self, key)))
-        for key in ("ignore", "classes", "categorical"):
+        for key in ("classes", *_LISTS):
             setattr(self, key, _as_list(getattr(self, key)))
-        if self.features is not None:
-            self.ignore = []
-            self.categorical = [n for n, kind in self.features.items() if not is_one_number(kind)]
         self.named = [n for n in (self.label, self.group, self.site, self.text) if n is not None]
         idle = {"classes": "in regression"} if self.task == "regression" else {}
         if self.text is None:
             idle |= dict.fromkeys(("tokenizer", "max_length"), "without data.text")
         else:
-            idle |= dict.fromkeys(("ignore", "categorical"), "with data.text, the only input")
+            of_features = _LISTS[:2] if self.task == "regression" else _LISTS
+            idle |= dict.fromkeys(of_features, "with data.text, the only input")
         for key in (key for key in idle if getattr(self, key)):
             raise OptionError(f"{key} has no effect {idle[key]}")
+        for name in set(map(fold, self.numeric)) & set(map(fold, self.categorical)):
+            raise OptionError(f"numeric and data.categorical both name {name!r}")
         if self.text is not None and self.tokenizer is None:
             raise OptionError("text needs a transformers model as problem.model, or data.tokenizer")
+        self.stated = Stated(*(list(getattr(self, key)) for key in _LISTS))
+        if self.known and self.known.target:
+            self.stated.numeric.append(self.label)
+        if table := self.known and self.known.standardisation:
+            kinds = table["columns"]
+            self.stated.categorical += [name for name in kinds if not is_one_number(kinds[name])]
+            self.stated.numeric += [name for name in kinds if kinds[name] is None]
+            self.stated.missing += table.get("missing", [])
+        self.stated.missing = sorted(set(map(name_of, self.stated.missing)))
 
 
 @checked
@@ -93,42 +114,39 @@ def table(
     header: Flag = True,
     encoding: str = "utf-8",
     decimal: Literal["point", "comma"] | None = None,
+    dates: DateOrder | None = None,
+    quotes: Flag | None = None,
     _site: str | None = None,
-    _features: Kinds | None = None,
+    _known: Encoding | None = None,
+    _picks: bool = False,
     **options: Unpack[RoleOptions],
 ) -> Corpus:
-    """A delimited text file, perhaps compressed, or an Excel or Parquet file."""
-    roles = Roles(label, group, ignore, _site, _features, **options)
-    try:
-        codecs.getincrementaldecoder(str(encoding))
-    except LookupError:
-        raise OptionError(f"encoding: Python knows no {encoding}; try latin-1 or cp1252") from None
-    text: dict[str, Any] = {"header": header, "encoding": str(encoding)}
-    text["decimal"] = decimal and {"point": ".", "comma": ","}[decimal]
-
-    def read(option: str, value: str) -> Cells:
-        file = existing_path(option, value)
-        if file.suffix.lower() not in (".parquet", ".pq"):
-            return read_delimited(file, [*roles.named, *roles.categorical], **text)
-        if not header or decimal or encoding != "utf-8":
-            raise OptionError("header, encoding and decimal have no effect on a Parquet file")
-        return read_parquet(file)
-
+    """A delimited text file, perhaps compressed, or an Excel, Parquet or ARFF file."""
+    roles = Roles(label, group, ignore, _site, _known, _picks, **options)
+    reader = Reader(header=header, encoding=encoding, decimal=decimal, dates=dates, quotes=quotes)
     paths = {"path": path} if test_path is None else {"path": path, "test_path": test_path}
-    return from_cells([read(*pair) for pair in paths.items()], roles)
+    parts: list[Cells] = []
+    for file in (existing_path(*pair) for pair in paths.items()):
+        reader.refuse_idle(file)
+        parts += reader.batches(file, [roles.label], [*roles.named, *roles.stated.categorical])
+    return from_cells(parts, roles)
 
 
 def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     """The training table, and perhaps the test table."""
-    first, notes = parts[0], list[str]()
-    for key in ("ignore", "categorical") if roles.features is None else ():
+    first = parts[0]
+    for key in () if roles.picks else _LISTS[:3]:
         for name in getattr(roles, key):
             first.require(key, name)
-    for cells in parts:
-        notes += drop_unlabelled(cells, cells.require("label", roles.label), roles.classes)
+    if roles.site is not None and first.find(roles.site) is None:
+        raise DminimaxError(f"partition.column: {first.path} has no column {roles.site!r}")
+    notes = [note for cells in parts for note in _drop_rows(cells, roles, cells is first)]
     class_names, columns = [UNLABELLED], dict[str, Sequence[Any]]()
     if roles.task == "regression":
-        columns["targets"] = [read_numbers(c, c.require("label", roles.label)) for c in parts]
+        targets = [read_targets(c, c.require("label", roles.label), roles.stated) for c in parts]
+        pairs = zip(parts, targets, strict=True)
+        unite_units([(str(cells.path), {roles.label: each.unit}) for cells, each in pairs])
+        columns["targets"] = [each.values for each in targets]
         columns["labels"] = [np.zeros(len(cells.frame)) for cells in parts]
     else:
         class_names, columns["labels"] = read_classes(parts, "label", roles.label, roles.classes)
@@ -137,13 +155,12 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     if roles.group is not None:
         group_names, columns["groups"] = read_classes(parts, "group", roles.group)
     if roles.site is not None:
-        if first.find(roles.site) is None:
-            raise DminimaxError(f"partition.column: {first.path} has no column {roles.site!r}")
         site_names, (sites,) = read_classes([first], "site", roles.site)
         columns["sites"] = [sites, None]
+    tokenizer = roles.text and load_tokenizer(str(roles.tokenizer))
     samples = [
-        Samples(inputs, **{name: column[index] for name, column in columns.items()})
-        for index, inputs in enumerate(_inputs(parts, roles))
+        Samples(inputs_of(cells, roles, tokenizer), **{k: each[i] for k, each in columns.items()})
+        for i, cells in enumerate(parts)
     ]
     return Corpus(
         origin=str(first.path),
@@ -163,24 +180,35 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     )
 
 
-def _inputs(parts: Sequence[Cells], roles: Roles) -> list[Inputs]:
+def inputs_of(cells: Cells, roles: Roles, tokenizer: Any) -> Inputs:
+    known = roles.known
     if roles.text is not None:
-        texts = [cells.words(cells.require("text", roles.text)) for cells in parts]
-        tokenizer = load_tokenizer(str(roles.tokenizer))
-        length = roles.max_length or min(128, tokenizer.model_max_length)
-        return [Tokens([each[i] for i in codes], tokenizer, length) for codes, each in texts]
-    inputs: list[Inputs] = []
-    for cells in parts:
-        others = {cells.find(name) for name in (*roles.named, *roles.ignore)}
-        names = [name for name in cells.frame.columns if name not in others]
-        if roles.features is not None:
-            if absent := [name for name in roles.features if cells.find(name) is None]:
-                raise DminimaxError(f"{cells.path} lacks the run's column {absent[0]!r}")
-            names = [cells.require("path", name) for name in roles.features]
-        if not names:
-            raise DminimaxError(f"{cells.path} has no feature columns")
-        inputs.append(read_features(cells, names, roles.categorical, roles.ignore))
-    return inputs
+        codes, texts = cells.words(cells.require("text", roles.text))
+        usual = known.shape[0] if known and known.text and known.shape else 128
+        length = roles.max_length or min(usual, tokenizer.model_max_length)
+        return Tokens([texts[code] for code in codes], tokenizer, length)
+    others = {cells.find(name) for name in (*roles.named, *roles.ignore)}
+    names = [name for name in cells.frame.columns if name not in others]
+    if roles.picks and known and known.standardisation:
+        for name in known.standardisation["columns"]:
+            if cells.find(name) is None:
+                raise DminimaxError(f"{cells.path} lacks the run's column {name!r}")
+        names = [cells.require("path", name) for name in known.standardisation["columns"]]
+    if not names:
+        raise DminimaxError(f"{cells.path} has no feature columns")
+    return read_features(cells, names, roles.stated)
+
+
+def _drop_rows(cells: Cells, roles: Roles, has_sites: bool) -> list[str]:
+    """Those that are no sample, or no sample of any group. Returns the notes."""
+    label = cells.require("label", roles.label)
+    codes = roles.stated.missing if roles.task == "regression" else []
+    notes = drop_unnamed(cells, "label", label, roles.classes, codes)
+    notes += drop_totals(cells, label, roles.classes)
+    if not (roles.known and roles.known.has_first_split):
+        for role, name in (("group", roles.group), ("site", roles.site if has_sites else None)):
+            notes += drop_unnamed(cells, role, cells.require(role, name)) if name else []
+    return notes
 
 
 def _as_list(names: object) -> list[str]:

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from dminimax.errors import DminimaxError
@@ -14,6 +15,7 @@ from dminimax.files.opening import TextFile
 SPACES = " "
 _SEPARATORS = ("\t", ";", "|", ",", SPACES)  # in the order that settles a tie
 _LINES_SEEN = 200
+_IF_STRAY = "If quotation marks are ordinary text here, add data.quotes=false"
 _NUMBER = re.compile(r"[+\-−]?(\d(?:[\d.,]*\d)?\.?|[.,]\d+)([eE][+-]?\d+)?(/\d+)?")
 
 
@@ -33,6 +35,9 @@ class Sheet:
         is_header: recognises the header. Without it, or if no row is one, the table starts at
             the first row that has its full width.
         clean: what to make of each line first, such as dropping a comment.
+        quotes: whether a quotation mark opens a cell. By default it does, unless it then swallows
+            what look like rows, which is refused.
+        may_be_one_column: whether a first line that is a header by itself heads one column.
     """
 
     def __init__(
@@ -40,11 +45,19 @@ class Sheet:
         file: TextFile,
         is_header: Callable[[list[str]], bool] | None = None,
         clean: Callable[[str], str] = str,
+        *,
+        quotes: bool | None = None,
+        may_be_one_column: bool = False,
     ) -> None:
-        self.file, self._clean = file, clean
+        self.file, self._clean, self._quotes = file, clean, quotes
+        self._quoting: Any = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
         readings = {separator: self._head(separator) for separator in _SEPARATORS}
         if not any(readings.values()):
             raise DminimaxError(f"{file.path} is empty")
+        top = readings["\t"][0].cells if readings["\t"] else []
+        if may_be_one_column and is_header and len(top) == 1 and is_header(top):
+            self.separator, self.has_header, self.head, self.start = "\t", True, readings["\t"], 0
+            return
         headers = {
             separator: place
             for separator, rows in readings.items()
@@ -66,44 +79,79 @@ class Sheet:
         """All that have content, cell by cell. For small files."""
         with self.file.open() as stream:
             try:
-                yield from _split(map(self._clean, stream), self.separator)
+                yield from _split(map(self._clean, stream), self.separator, self._quoting)
             except csv.Error as error:
                 raise DminimaxError(f"{self.file.path} is not a regular table: {error}") from error
 
-    def frame(self, first_line: int, width: int, **options: Any) -> Any:
+    def frames(
+        self, first_line: int, width: int, rows: int | None = None, **options: Any
+    ) -> Iterator[Any]:
         """From this line on, with columns by position and the line numbers as the index."""
         import pandas as pd
 
-        with self.file.open() as stream, warnings.catch_warnings():
-            warnings.simplefilter("error", pd.errors.ParserWarning)
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+        spare = range(width, max(len(row.cells) for row in self.head))  # rows may end in separators
+        options |= {"names": [*range(width), *spare], "index_col": False, "keep_default_na": False}
+        options |= {"skip_blank_lines": False, "skipinitialspace": True, "quoting": self._quoting}
+        separator = r"\s+" if self.separator == SPACES else self.separator
+        with self.file.open() as stream:
             for _ in range(first_line - 1):  # pandas' own skipping minds a title's quotes
                 stream.readline()
-            try:
-                frame = pd.read_csv(
-                    stream,
-                    sep=r"\s+" if self.separator == SPACES else self.separator,
-                    names=range(width),
-                    index_col=False,
-                    keep_default_na=False,
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                    **options,
+            with self._parsing(first_line, width):
+                reader = pd.read_csv(
+                    stream, sep=separator, iterator=True, chunksize=rows, **options
                 )
-            except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
+            while True:
+                with self._parsing(first_line, width):
+                    if (frame := next(reader, None)) is None:
+                        return
+                    if any(frame.pop(place).notna().any() for place in spare):
+                        raise pd.errors.ParserError
+                frame.index += first_line
+                if self._quotes is None:
+                    self._refuse_swallowed_rows(frame)
+                yield frame
+
+    @contextmanager
+    def _parsing(self, first_line: int, width: int) -> Iterator[None]:
+        from pandas.errors import DtypeWarning, ParserError, ParserWarning
+
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", ParserWarning)
+            warnings.simplefilter("ignore", DtypeWarning)
+            try:
+                yield
+            except (ParserWarning, ParserError) as error:
+                cause = str(error).rpartition("C error: ")[2].strip()
                 wide = (row.line for row in self.rows() if any(row.cells[width:]))
-                if line := next((line for line in wide if line >= first_line), None):
+                if unclosed := re.match(r"EOF inside string starting at row (\d+)", cause):
+                    line = first_line + int(unclosed[1])
+                    cause = f"a quotation mark near line {line} is never closed. {_IF_STRAY}"
+                elif line := next((line for line in wide if line >= first_line), 0):
                     cause = f"line {line} has more cells than the table's {width} columns"
-                else:
-                    cause = str(error).rpartition("C error: ")[2].strip()
                 raise DminimaxError(f"{self.file.path} is not a regular table: {cause}") from error
-        frame.index += first_line
-        return frame
+
+    def _refuse_swallowed_rows(self, frame: Any) -> None:
+        """A long text may have a comma on each of its lines, but most of a file's have not."""
+        suspects, count, width = [], 0, frame.shape[1]
+        for place, cells in frame.select_dtypes(exclude=["number", "bool"]).items():
+            for line, cell in cells[cells.astype(str).str.contains("\n", regex=False)].items():
+                found = [each.count(self.separator) for each in cell.split("\n")]
+                wanted = [width - 1 - place, *[width - 1] * (len(found) - 2), place]
+                alike = sum(a == b for a, b in zip(found, wanted, strict=True))
+                suspects += [(line, len(found))] * (alike >= 0.8 * len(found) and any(found))
+                count += 1
+        if suspects and (self.separator == "\t" or 2 * len(suspects) > count):
+            line, length = min(suspects)
+            raise DminimaxError(
+                f"{self.file.path}, line {line}: a quotation mark opens a cell that swallows the "
+                f"next {length - 1} line(s), which look like rows. {_IF_STRAY}; if the cell is "
+                "meant to be that long, add data.quotes=true"
+            )
 
     def _head(self, separator: str) -> list[Row]:
         with self.file.open() as stream:
             try:
-                rows = _split(map(self._clean, stream), separator)
+                rows = _split(map(self._clean, stream), separator, self._quoting)
                 return list(itertools.islice(rows, _LINES_SEEN))
             except csv.Error:  # with the wrong separator, a wide row is one huge cell
                 return []
@@ -114,10 +162,10 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def _split(lines: Iterator[str], separator: str) -> Iterator[Row]:
+def _split(lines: Iterator[str], separator: str, quoting: Any) -> Iterator[Row]:
     if separator == SPACES:
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
     for cells in reader:
         if any(cells := [cell.strip() for cell in cells]):
             yield Row(reader.line_num, cells)

@@ -30,8 +30,7 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
     Example:
         dm.train(Mine, dataset, nodes=8, method=dm.methods.dadast_adam(1e-3), out="runs/first")
     """
-    values = _dotted({"problem": problem, "data": data, **keys})
-    config, words = _config(values), [_word(*item) for item in values.items()]
+    config, words = config_of({"problem": problem, "data": data, **keys})
     if config["out"] is None and config["resume"] == "auto":
         raise OptionError(UNSTEADY_OUT)
     out = Path("outputs", agreed_time()) if config["out"] is None else Path(config["out"])
@@ -48,6 +47,12 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
         if stop.code == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
         raise
+
+
+def config_of(keys: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The defaults under these keys, and the keys as a command line's words."""
+    values = _dotted(keys)
+    return _config(values), [_word(*item) for item in values.items()]
 
 
 def _config(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """One job in this process, as a lone process or as one worker among several."""
 
-import itertools
 import json
 import logging
 import math
@@ -18,7 +17,7 @@ from dminimax.comm.processes import LONGEST_TIMEOUT, SETUP_SECONDS, Processes
 from dminimax.config.assembly import assemble
 from dminimax.config.inheritance import with_saved_values
 from dminimax.config.keys import check_launch_keys
-from dminimax.config.recipe import Recipe
+from dminimax.config.recipe import Recipe, counts_sites
 from dminimax.gossip.options import MOST_DELAY
 from dminimax.launch import exits
 from dminimax.reporting.run_folder import read_run
@@ -50,7 +49,7 @@ class Submission:
 
 
 def run_here(request: Submission) -> dict[str, Any]:
-    with _default_dtype_kept():
+    with default_dtype_kept():
         with _setup_processes(request.config) as processes:
             job = assemble(*_resumed(request, processes), processes)
         if processes.rank == 0:
@@ -70,13 +69,15 @@ def run_here(request: Submission) -> dict[str, Any]:
 def check_here(request: Submission) -> None:
     """Refuse what is wrong whatever the data, before workers are started."""
     with _setup_processes(request.config) as processes:
-        Recipe(*_resumed(request, processes))
+        config, overrides = _resumed(request, processes)
+        if not counts_sites(config):  # or the data would be read twice
+            Recipe(config, overrides)
     if request.config["resume"] == "never":
         refuse_existing_run(Path(request.config["out"]))
 
 
 def rehearse_here(request: Submission) -> None:
-    with _default_dtype_kept(), _setup_processes(request.config) as processes:
+    with default_dtype_kept(), _setup_processes(request.config) as processes:
         job = assemble(*_resumed(request, processes), processes, sample=True)
         with processes.sharing_errors():
             if processes.rank == 0:
@@ -87,18 +88,18 @@ def rehearse_here(request: Submission) -> None:
 def _describe_data(job: Job) -> None:
     if job.shards is not None:
         print(job.shards.summary, file=sys.stderr, flush=True)
-        mask = getattr(next(iter(job.problems.values())), "is_positive", None)
-        if isinstance(mask, torch.Tensor) and (names := job.shards.class_names):
-            positive = ", ".join(itertools.compress(names, mask.tolist()))
-            print(f"Positive: {positive} (problem.positive chooses)", file=sys.stderr, flush=True)
+        if job.encoding and (positive := job.encoding.positive):
+            print(f"Positive: {', '.join(positive)} (problem.positive chooses)", file=sys.stderr)
         for note in job.shards.notes:
             _logger.warning("%s", note)
-        if job.settings.best and job.settings.validation is None:
-            _logger.warning("best is chosen on the test samples, which flatters it; set validation")
+        if job.settings.chooses_on_held_out and job.settings.validation is None:
+            _logger.warning(
+                "this run began by choosing best on the test samples, which flatters it"
+            )
 
 
 @contextmanager
-def _default_dtype_kept() -> Iterator[None]:
+def default_dtype_kept() -> Iterator[None]:
     earlier = torch.get_default_dtype()
     try:
         yield

@@ -7,9 +7,17 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Unpack
 
-from dminimax.problems.networks import ModelOptions
+from dminimax.errors import DminimaxError
+from dminimax.problems.building import ModelOptions
 from dminimax.problems.ranking import area_under_curve, count_in_bins, in_fixed_bins
-from dminimax.problems.supervised import Positive, Supervised, numbered, positive_mask, shares_of
+from dminimax.problems.supervised import (
+    Inputs,
+    Positive,
+    Supervised,
+    numbered,
+    positive_mask,
+    shares_of,
+)
 
 _FLAT, _PULL = 10.0, 0.1  # where the sigmoid is flat, and the slope that brings a wrong logit back
 
@@ -59,6 +67,16 @@ class AUC(Supervised):
         wrongness = torch.where(self.is_positive[labels], -logits, logits)
         costs = costs + _PULL * p * (1 - p) * (wrongness - _FLAT).relu()
         return costs.mean() - p * (1 - p) * alpha.square()
+
+    def answer(self, inputs: Inputs) -> Tensor:
+        """The chances of the negative side, and of the positive."""
+        if self.output is None:
+            raise DminimaxError(
+                "this model's scores have yet to be calibrated; train with init_from set to its "
+                "run and steps=0, and use that run"
+            )
+        odds = super().answer(inputs)
+        return torch.stack([-odds, odds], 1).float().sigmoid()
 
     def tally(
         self, batches: Iterable[Any], total: Callable[[Tensor], Tensor] | None = None

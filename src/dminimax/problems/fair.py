@@ -8,8 +8,15 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from dminimax.errors import DminimaxError
-from dminimax.problems.networks import ModelOptions
-from dminimax.problems.supervised import Positive, Supervised, numbered, positive_mask, shares_of
+from dminimax.problems.building import ModelOptions
+from dminimax.problems.supervised import (
+    Positive,
+    Supervised,
+    numbered,
+    positive_mask,
+    shares_of,
+    untested,
+)
 from dminimax.sets import NonNegative
 from dminimax.settings import options
 
@@ -86,7 +93,7 @@ class Fair(Supervised):
             "test_accuracy": float(sums["correct"].sum() / samples.sum()),
             "parity_gap": largest_gap(sums["chances"]),
             "decision_gap": largest_gap(sums["chosen"]),
-        }
+        } | untested(samples, self.inverse_shares)
 
     def _chances(self, logits: Tensor) -> Tensor:
         return (logits.softmax(1) * self.is_positive).sum(1)

@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from typing_extensions import Unpack
 
 from dminimax.errors import DminimaxError
-from dminimax.problems.networks import ModelOptions
-from dminimax.problems.supervised import Supervised, TargetScaling, numbered, shares_of
+from dminimax.problems.building import ModelOptions
+from dminimax.problems.supervised import Supervised, TargetScaling, numbered, shares_of, untested
 from dminimax.sets import Simplex
 from dminimax.settings.options import NonNegative, checked
 
@@ -69,4 +69,4 @@ class GroupDRO(Supervised):
         return {
             f"test_{name}": float(scores.sum() / samples.sum()),
             f"worst_group_{name}": float(means.min() if name == "accuracy" else means.max()),
-        }
+        } | untested(samples, self.inverse_shares)

@@ -1,60 +1,40 @@
 """Models from torchvision, timm and transformers, with a new head and their own preprocessing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
-from torch.nn.functional import interpolate
+import torch
+from PIL import Image
+from torch import nn
 
 from dminimax.errors import DminimaxError, OptionError, first_line, require_one_of, requiring
-
-
-@dataclass
-class Network:
-    module: Any
-    heads: list[str]
-    """The submodules that are new, and so train even when the rest is frozen."""
-    side: int | None = None
-    normalisation: tuple[Sequence[float], Sequence[float]] | None = None
-    wants_colour: bool = False
-    reads_text: bool = False
-    is_ours: bool = False
-    is_frozen: bool = False
-
-    def prepare(self, images: Tensor) -> Tensor:
-        if self.side is not None and images.shape[2:] != (self.side, self.side):
-            shrinks = min(images.shape[2:]) > self.side
-            images = interpolate(images, self.side, mode="bilinear", antialias=shrinks)
-        if self.wants_colour and images.shape[1] == 1:
-            images = images.expand(-1, 3, -1, -1)
-        if self.normalisation is not None:
-            mean, deviation = (
-                images.new_tensor(each)[:, None, None] for each in self.normalisation
-            )
-            images = (images - mean) / deviation
-        return images
+from dminimax.problems.network import TARGET, Network, last_linear
 
 
 def load(
-    model: Any, shape: tuple[int, ...], outputs: list[str], is_path: bool, pretrained: bool
+    model: Any,
+    shape: tuple[int, ...],
+    outputs: list[str],
+    pad_token_id: int | None,
+    *,
+    is_path: bool,
+    pretrained: bool,
 ) -> Network:
     if isinstance(model, nn.Module):
-        is_transformers = hasattr(model, "base_model_prefix")
-        return Network(model, _beside_base(model) if is_transformers else last_linear(model))
+        if not hasattr(model, "base_model_prefix"):
+            return Network(model, last_linear(model))
+        if pad_token_id is not None:
+            _set_padding(model.config, pad_token_id)
+        return Network(model, _beside_base(model), pads_left=_reads_last_place(model.config))
     if is_path and not model.startswith("timm/"):
-        return _transformers(str(Path(model).expanduser()), len(shape) == 3, outputs, pretrained)
+        return _transformers(
+            str(Path(model).expanduser()), shape, outputs, pad_token_id, pretrained
+        )
     if len(shape) != 3:
         raise OptionError(f"model {model} needs images, not inputs of shape {shape}")
-    if is_path:
-        return _timm(model, len(outputs), pretrained)
-    return _torchvision(model, len(outputs))
-
-
-def last_linear(module: nn.Module) -> list[str]:
-    return [name for name, layer in module.named_modules() if isinstance(layer, nn.Linear)][-1:]
+    return _timm(model, outputs, pretrained) if is_path else _torchvision(model, len(outputs))
 
 
 def _torchvision(name: str, outputs: int) -> Network:
@@ -70,57 +50,122 @@ def _torchvision(name: str, outputs: int) -> Network:
         raise OptionError(f"model {name} has no linear head to replace; choose another")
     module.set_submodule(heads[0], nn.Linear(module.get_submodule(heads[0]).in_features, outputs))
     steps = weights.transforms()
-    return Network(module, heads, steps.crop_size[0], (steps.mean, steps.std), wants_colour=True)
+    size, normalisation = (steps.crop_size[0],) * 2, (steps.mean, steps.std)
+    return Network(module, heads, size, normalisation, wants_colour=True, is_published=True)
 
 
-def _timm(name: str, outputs: int, pretrained: bool) -> Network:
+def _timm(name: str, outputs: list[str], pretrained: bool) -> Network:
     with requiring("timm"):
         import timm
 
-    with _loading(name):
-        module: Any = timm.create_model(
-            name.removeprefix("timm/"), pretrained=pretrained, num_classes=outputs
-        )
+    def create(**options: Any) -> Any:
+        with _loading(name):
+            return timm.create_model(name.removeprefix("timm/"), pretrained=pretrained, **options)
+
+    module = create(num_classes=len(outputs))
     config = module.pretrained_cfg
     heads = config["classifier"]
     network = Network(module, [heads] if isinstance(heads, str) else [*heads], wants_colour=True)
     if pretrained:
-        network.side = config["input_size"][-1]
+        network.size, network.is_published = tuple(config["input_size"][-2:]), True
         network.normalisation = config["mean"], config["std"]
+        names = config.get("label_names") or []
+        _match_classes(module, outputs, names, create)
+        network.unit_offset = 0.0 if names == outputs == [TARGET] else None
     return network
 
 
-def _transformers(name: str, sees_images: bool, outputs: list[str], pretrained: bool) -> Network:
+def _transformers(
+    name: str, shape: tuple[int, ...], outputs: list[str], pad: int | None, pretrained: bool
+) -> Network:
     with requiring("transformers"):
         import transformers
 
+    sees_images = len(shape) == 3
     kind = getattr(
         transformers, f"AutoModelFor{'Image' if sees_images else 'Sequence'}Classification"
     )
-    labels = {
-        "id2label": dict(enumerate(outputs)),
-        "label2id": {n: i for i, n in enumerate(outputs)},
-    }
-    with _loading(name), _quiet(transformers.utils.logging):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False, **labels)
-        if not sees_images and getattr(config, "pad_token_id", None) is None:
-            config.pad_token_id = config.eos_token_id  # as the tokenizer gets
-        if not pretrained:
+
+    def quietly(load: Callable[..., Any], **options: Any) -> Any:
+        with _loading(name), _quiet(transformers.utils.logging):
+            return load(name, **options)
+
+    config = quietly(transformers.AutoConfig.from_pretrained, trust_remote_code=False)
+    names = [label for _, label in sorted(config.id2label.items())]
+    gives_units = config.problem_type == "regression" and len(names) == 1 and outputs == [TARGET]
+    config.id2label, config.problem_type = dict(enumerate(outputs)), None
+    config.label2id = {label: place for place, label in enumerate(outputs)}
+    if not sees_images:
+        _set_padding(config, pad)
+    if pretrained:
+        options = {"config": config, "ignore_mismatched_sizes": True, "output_loading_info": True}
+        module, report = quietly(kind.from_pretrained, **options)
+    else:
+        with _loading(name):
             module = kind.from_config(config)
-            return Network(module, _beside_base(module), None, None, sees_images, not sees_images)
-        module, report = kind.from_pretrained(
-            name, config=config, ignore_mismatched_sizes=True, output_loading_info=True
-        )
-        processor = sees_images and transformers.AutoImageProcessor.from_pretrained(name)
-    heads = _beside_base(module)
+    network = Network(module, _beside_base(module), wants_colour=sees_images)
+    network.reads_text, network.pads_left = not sees_images, _reads_last_place(config)
+    if not pretrained:
+        return network
     new = {key.rpartition(".")[0] for key in report["missing_keys"]}  # such as an absent pooler
-    heads += sorted(layer for layer in new if layer.partition(".")[0] not in heads)
-    if not processor:
-        return Network(module, heads, reads_text=True)
-    size = getattr(processor, "crop_size", None) or processor.size
-    side = dict(size).get("height") or dict(size).get("shortest_edge")
-    normalisation = processor.image_mean, processor.image_std
-    return Network(module, heads, side, normalisation, wants_colour=True)
+    network.heads += sorted(each for each in new if each.partition(".")[0] not in network.heads)
+    network.is_published = True
+    if not new.intersection(last_linear(module)):
+        _match_classes(module, outputs, names, lambda: quietly(kind.from_pretrained))
+        network.unit_offset = getattr(config, "output_offset", 0.0) if gives_units else None
+    if sees_images:
+        _follow_processor(network, quietly(transformers.AutoImageProcessor.from_pretrained), shape)
+    return network
+
+
+def _set_padding(config: Any, pad: int | None) -> None:
+    """A decoder's head finds a text's last token by this id, and not by the attention mask."""
+    text = config.get_text_config()
+    if pad is None and (pad := getattr(text, "pad_token_id", None)) is None:
+        ends: Any = getattr(text, "eos_token_id", None)
+        pad = ends[0] if isinstance(ends, list) else ends
+    if pad is not None and pad >= getattr(text, "vocab_size", pad + 1):
+        raise OptionError(
+            f"model has {text.vocab_size:,} tokens, so none for the tokenizer's pad token, {pad:,}"
+        )
+    config.pad_token_id = text.pad_token_id = pad
+
+
+def _reads_last_place(config: Any) -> bool:
+    """As XLNet does, whatever token is there."""
+    return getattr(config, "summary_type", None) == "last"
+
+
+@torch.no_grad()
+def _match_classes(
+    module: Any, ours: list[str], theirs: Sequence[str], published: Callable[[], Any]
+) -> None:
+    """Give each class the row of the trained head that has its name."""
+    places = {str(name).casefold(): place for place, name in enumerate(theirs)}
+    places |= {str(name): place for place, name in enumerate(theirs)}
+    found = {row: places.get(name, places.get(name.casefold())) for row, name in enumerate(ours)}
+    rows = {row: place for row, place in found.items() if place is not None}
+    # One name among a thousand is chance.
+    if not last_linear(module) or len(rows) < 2 - (len(ours) == len(theirs)):
+        return
+    head = trained = module.get_submodule(name := last_linear(module)[0])
+    if len(ours) != len(theirs):
+        trained = published().get_submodule(name)
+    values = {key: each[list(rows.values())] for key, each in trained.named_parameters()}
+    if len(rows) < len(ours):
+        head.reset_parameters()
+    for key, parameter in head.named_parameters():
+        parameter[list(rows)] = values[key]
+
+
+def _follow_processor(network: Network, processor: Any, shape: tuple[int, ...]) -> None:
+    """Its switches are many, and differ by class, so see what it makes of plain colours."""
+    images = [Image.new("RGB", (shape[2], shape[1]), each) for each in ("black", "white", "red")]
+    pixels = processor(images, return_tensors="pt")["pixel_values"].double()
+    height, width = pixels.shape[-2:]
+    black, white, red = pixels[:, :, height // 2, width // 2]
+    network.size, network.is_bgr = (height, width), bool((red - black).abs().argmax() == 2)
+    network.normalisation = (-black / (white - black)).tolist(), (1 / (white - black)).tolist()
 
 
 def _beside_base(module: Any) -> list[str]:

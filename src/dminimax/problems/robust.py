@@ -9,7 +9,7 @@ from torch.nn.functional import conv2d
 from typing_extensions import Unpack
 
 from dminimax.problems.attack import Attack, Attacked
-from dminimax.problems.networks import ModelOptions
+from dminimax.problems.building import ModelOptions
 from dminimax.problems.supervised import Inputs, TargetScaling, numbered
 from dminimax.sets import Ball
 from dminimax.settings.options import Count, Natural, NonNegative, checked
@@ -54,7 +54,7 @@ class Robust(Attacked):
     def _predict_perturbed(self, inputs: Inputs) -> Tensor:
         """A convolution is linear, so our cnn can convolve the perturbation once and spare each
         sample's input gradient, which would be a quarter of the step."""
-        is_plain = self._network.is_ours and self._network.side is None
+        is_plain = self.network.is_ours and self.network.size is None
         if not (is_plain and isinstance(self.x, nn.Sequential) and type(self.x[0]) is nn.Conv2d):
             return self.predict(inputs, self.y)
         layers: Any = self.x.children()

@@ -12,16 +12,22 @@ from torch.nn.functional import cross_entropy
 
 from dminimax.errors import DminimaxError, OptionError, first_line, require_one_of
 from dminimax.problem import GROUP_KEY, LABEL_KEYS, Problem
-from dminimax.problems.networks import ModelOptions, build_network
+from dminimax.problems.building import ModelOptions, build_network
+from dminimax.problems.network import TARGET
 from dminimax.settings.options import Natural, check
 
 Inputs = Tensor | Mapping[str, Any]
 Positive = int | str | Sequence[int | str] | None
+_MOST_UNCENTRED = 5  # deviations
 TargetScaling = Mapping[str, float] | None
 
 
 class Supervised(Problem):
-    """With a `target_scaling` it is regression, and x predicts (target − mean) / scale."""
+    """With a `target_scaling` it is regression, and x's outputs are about one deviation in size.
+
+    Attributes:
+        output: as in `Encoding`.
+    """
 
     def __init__(
         self,
@@ -32,13 +38,25 @@ class Supervised(Problem):
         options: ModelOptions,
     ) -> None:
         super().__init__()
-        self._shape, self._target = tuple(shape), target_scaling
-        self._outputs = ["target"] if target_scaling else list(outputs)
-        self._network = build_network(self._shape, self._outputs, bounded, **options)
+        self.shape, self._target = tuple(shape), target_scaling
+        self._outputs = [TARGET] if target_scaling else list(outputs)
+        self.network = build_network(self.shape, self._outputs, bounded, **options)
         self._is_known_to_fit = False
-        self.x = self._network.module
-        self.shares_frozen = self._network.is_frozen
-        self.batchable = self._network.is_ours and not self._network.is_frozen
+        self.x = self.network.module
+        self.shares_frozen = self.network.is_frozen
+        self.batchable = self.network.is_ours and not self.network.is_frozen
+        known = options.get("data_encoding")
+        self.output = (
+            self._output_line(target_scaling, known.output if known else None)
+            if target_scaling
+            else None
+        )
+
+    def answer(self, inputs: Inputs) -> Tensor:
+        outputs = self.predict(self._arguments(inputs) if isinstance(inputs, Mapping) else inputs)
+        if self.output is None:
+            return outputs.softmax(1)
+        return outputs[:, 0].double() * self.output[0] + self.output[1]
 
     def unpack(self, batch: Any) -> tuple[Inputs, Tensor, Tensor]:
         """The inputs, labels and groups. Where the data has no groups, the labels serve."""
@@ -80,9 +98,9 @@ class Supervised(Problem):
 
     def losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Each sample's cross-entropy, or its squared error in units of the targets' variance."""
-        if self._target is None:
+        if self._target is None or self.output is None:
             return cross_entropy(outputs, labels, reduction="none")
-        return (outputs[:, 0] - (labels - self._target["mean"]) / self._target["scale"]).square()
+        return (outputs[:, 0] - (labels - self.output[1]) / self.output[0]).square()
 
     def scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Whether each sample is classified correctly, or its squared error, on the CPU."""
@@ -97,19 +115,34 @@ class Supervised(Problem):
     @property
     def embedding(self) -> Any:
         """The layer that looks tokens up, or None."""
-        if len(self._shape) == 3 or self._network.is_ours:
+        if len(self.shape) == 3 or self.network.is_ours:
             return None
         if hasattr(self.x, "get_input_embeddings"):
             return self.x.get_input_embeddings()
         tables = (m for m in self.x.modules() if isinstance(m, nn.Embedding | nn.EmbeddingBag))
         return next(tables, None)
 
+    def _output_line(
+        self, target: Mapping[str, float], known: tuple[float, float] | None
+    ) -> tuple[float, float]:
+        """A library's head with no bias could not take the mean when it is exported."""
+        network, scale, offset = self.network, target["scale"], target["mean"]
+        if network.reads_text and network.head and network.head.bias is None:
+            is_small = abs(offset) <= _MOST_UNCENTRED * scale
+            offset = (
+                network.unit_offset if network.unit_offset is not None else offset * (not is_small)
+            )
+        scale, offset = known or (scale, offset)
+        if network.unit_offset is not None:
+            network.rescale_head(1 / scale, (network.unit_offset - offset) / scale)
+        return scale, offset
+
     def _arguments(self, inputs: Mapping[str, Any]) -> Inputs:
         """The entries that the model names, or else the one that looks like an input."""
         model = self.x.get_base_model() if hasattr(self.x, "get_base_model") else self.x
         names = inspect.signature(model.forward).parameters
-        if len(self._shape) != 3 and (named := {k: v for k, v in inputs.items() if k in names}):
-            return named
+        if len(self.shape) != 3 and (named := {k: v for k, v in inputs.items() if k in names}):
+            return self.network.align(named)
         arrays = [key for key, value in inputs.items() if getattr(value, "ndim", 0) > 1]
         if len(arrays) != 1:
             raise OptionError(
@@ -120,14 +153,14 @@ class Supervised(Problem):
     def _run(self, inputs: Inputs) -> Tensor:
         try:
             if isinstance(inputs, Mapping):
-                result, count = self.x(**inputs), len(next(iter(inputs.values())))
+                result, count = self.x(**inputs), next(iter(inputs.values())).shape[0]
             else:
-                result, count = self.x(self._network.prepare(inputs)), len(inputs)
+                result, count = self.x(self.network.prepare(inputs)), inputs.shape[0]
         except (RuntimeError, TypeError, ValueError, IndexError, AssertionError) as error:
             if self._is_known_to_fit or self.batchable:
                 raise
             raise OptionError(
-                f"problem.model cannot take this data's inputs, of shape {self._shape}: "
+                f"problem.model cannot take this data's inputs, of shape {self.shape}: "
                 f"{first_line(error)}"
             ) from error
         outputs = getattr(result, "logits", result)
@@ -146,6 +179,12 @@ class Supervised(Problem):
     def _embeddings_through(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
         with self.embedding.register_forward_hook(lambda _, __, vectors: change(vectors)):
             yield
+
+
+def untested(samples: Tensor, inverse_shares: Tensor) -> dict[str, float]:
+    """How many of the groups that train have no sample here, if any."""
+    count = int(((samples.cpu() == 0) & (inverse_shares.cpu() > 0)).sum())
+    return {"untested_groups": count} if count else {}
 
 
 def numbered(classes: int, names: Sequence[str] | None) -> list[str]:

@@ -12,7 +12,7 @@ import yaml
 
 from dminimax.errors import DminimaxError
 
-FORMAT = 1
+FORMAT = 2
 _MOST_FILE_BYTES = 2**30
 _MOST_CONFIG_VALUES = 1_000_000
 

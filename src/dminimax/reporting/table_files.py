@@ -26,9 +26,9 @@ def as_csv(comparison: Comparison) -> bytes:
     names, _ = tables.final_table(comparison)
     writer = csv.writer(text := io.StringIO())
     columns = [f"{name}_{part}" for name in names for part in ("mean", "std", "runs")]
-    writer.writerow(["group", "runs", *map(_inert, columns)])
+    writer.writerow(["group", "runs", *map(inert, columns)])
     for group in comparison.groups:
-        cells: list[object] = [_inert(comparison.label(group)), len(group.runs)]
+        cells: list[object] = [inert(comparison.label(group)), len(group.runs)]
         for values in (metrics.final_values(group.runs, name) for name in names):
             spread = float(values.std(ddof=1)) if len(values) > 1 else ""
             cells += [float(values.mean()) if len(values) else "", spread, len(values)]
@@ -51,9 +51,9 @@ def as_latex(comparison: Comparison) -> bytes:
     return "\n".join(lines).encode(errors="replace")
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{text}" if re.match(r"\s*[=+\-@]", text) else text
+def inert(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula, unless it is a plain number."""
+    return f"'{text}" if re.match(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]", text) else text
 
 
 def _escaped(text: str) -> str:

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dminimax.errors import OptionError, suggest
+from dminimax.runs.model_files import Players
+from dminimax.training.job import OF_TRAINING
 from dminimax.training.scoring import on_validation
-from dminimax.training.weights import Players, copied
+from dminimax.training.weights import copied
 
 _USUAL = ("test_accuracy", "auc", "test_mse", "grad_norm_sq", "loss", "step")
 _HIGHER = re.compile(
@@ -23,9 +25,12 @@ class Best:
 
     wish: str | bool
     patience: int | None
+    has_validation: bool
     step: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     players: Players = field(default_factory=dict)
+    output: tuple[float, float] | None = None
+    """The calibration of that model's scores."""
     misses: int = 0
     """Evaluations since the best."""
     scored_by: list[int] | None = None
@@ -42,22 +47,27 @@ class Best:
         players: Callable[[], Players],
         *,
         is_new: bool,
-    ) -> None:
-        """`measured` names the entries of an evaluation's row that describe the model."""
+    ) -> bool:
+        """`measured` names the entries of an evaluation's row that describe the model.
+
+        Returns whether it is the best so far.
+        """
         metric, sign = self._metric([*measured, "loss"])
         value = sign * row.get(metric, math.nan)
         if value > sign * self.metrics.get(metric, -sign * math.inf):
             self.metrics = {name: row[name] for name in (*measured, metric)}
             self.step, self.players, self.misses = int(row["step"]), players(), 0
-        elif row["step"] > 0 and is_new:
-            self.misses += 1
+            return True
+        self.misses += row["step"] > 0 and is_new
+        return False
 
     def summary(self) -> dict[str, float]:
         found = {} if self.step is None else {"step": self.step, **self.metrics}
         return {f"best_{name}": value for name, value in found.items()}
 
     def save(self) -> dict[str, Any]:
-        return {k: value for k, value in vars(self).items() if k not in ("wish", "patience")}
+        settings = ("wish", "patience", "has_validation")
+        return {key: value for key, value in vars(self).items() if key not in settings}
 
     def load(self, saved: Mapping[str, Any]) -> None:
         vars(self).update(saved, players={n: copied(each) for n, each in saved["players"].items()})
@@ -68,6 +78,14 @@ class Best:
     def _metric(self, known: Collection[str]) -> tuple[str, int]:
         direction, _, name = ("" if self.wish is True else str(self.wish)).rpartition(":")
         metric = _chosen("best", f"test_{name}" if f"test_{name}" in known else name or None, known)
+        is_fair = (
+            metric == "loss" or OF_TRAINING.fullmatch(metric) or metric.startswith("validation_")
+        )
+        if self.has_validation and not is_fair:
+            raise OptionError(
+                f"best needs {metric} on the validation samples, which are too few to give it; "
+                "raise validation"
+            )
         higher, lower = (bool(words.fullmatch(metric)) for words in (_HIGHER, _LOWER))
         if direction not in ("min", "max") and (direction or higher == lower):
             raise OptionError(f"best must say which way is better: max:{name} or min:{name}")

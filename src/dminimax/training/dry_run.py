@@ -47,13 +47,13 @@ def _placement(job: Job, processes: Processes) -> str:
 def _labels(job: Job) -> str:
     if job.shards is None:
         return ""
-    names = [name[:10] for name in job.shards.class_names[:_MOST_CLASS_COLUMNS]]
+    names = [name[:10] for name in job.shards.encoding.class_names[:_MOST_CLASS_COLUMNS]]
     rows = [["node", "samples", *names]]
     for node, counts in enumerate(job.shards.label_counts[:_MOST_LISTED]):
         rows.append([str(cell) for cell in (node, sum(counts), *counts[:_MOST_CLASS_COLUMNS])])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
-    classes = len(job.shards.class_names)
+    classes = len(job.shards.encoding.class_names)
     title = "Label histograms" + f" (the first {len(names)} of {classes} classes)" * (
         classes > len(names)
     )

@@ -1,6 +1,7 @@
 """Everything that the loop is given."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing_extensions import Self
 from dminimax.comm.processes import Timeout
 from dminimax.data.sampler import Workers
 from dminimax.data.shards import Shards
+from dminimax.encoding import Encoding
 from dminimax.errors import OptionError
 from dminimax.graphs import Graph
 from dminimax.methods import Method
@@ -22,6 +24,8 @@ from dminimax.sets import Projection
 from dminimax.settings.options import Count, Flag, Natural, Options, Positive
 
 _MOST_LISTED_EDGES = 20_000
+OF_TRAINING = re.compile(r"grad_(x_|phi_)?norm_sq|[xy]_mean")
+"""The measures of a model that need no held-out samples."""
 
 
 class Settings(Options):
@@ -60,6 +64,10 @@ class Settings(Options):
             raise OptionError("patience has no effect without best, and an eval_every above 0")
         return self
 
+    @property
+    def chooses_on_held_out(self) -> bool:
+        return bool(self.best) and not OF_TRAINING.fullmatch(str(self.best).rpartition(":")[2])
+
     def lr_factor(self, step: int) -> float:
         """For the step that follows this many."""
         if step < self.warmup:
@@ -86,6 +94,9 @@ class Job:
     builder: Callable[[int, Sequence[int]], Problem] | None
     """Builds a node's problem for these members. None if the problem does not depend on them."""
     shards: Shards | None
+    encoding: Encoding | None
+    published: dict[str, float]
+    """The norms of x's weights that need no saving."""
     device: torch.device
     out: Path
     resume: bool
@@ -102,7 +113,7 @@ class Job:
 
     def manifest(self) -> dict[str, Any]:
         """What run.json says of the job."""
-        graph, shards = self.graph, self.shards
+        graph, shards, encoding = self.graph, self.shards, self.encoding
         return {
             "overrides": self.overrides,
             "identity": self.identity,
@@ -114,14 +125,13 @@ class Job:
                 "rho": graph.rho,
                 "edges": graph.edges() if graph.most_edges <= _MOST_LISTED_EDGES else None,
             },
-            "class_names": shards and shards.class_names,
+            "class_names": encoding and encoding.class_names,
             "label_counts": shards and shards.label_counts,
-            "standardisation": shards and shards.standardisation,
+            "standardisation": encoding and encoding.standardisation,
+            "encoding": encoding and encoding.plain(),
             "data": shards
             and {
                 "facts": shards.facts(self.settings.weighting),
-                "group_names": shards.group_names,
                 "site_names": shards.site_names,
-                "span": shards.span,
             },
         }

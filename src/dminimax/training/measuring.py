@@ -67,7 +67,7 @@ def _consider(
 ) -> None:
     """Scores over different nodes cannot be compared, so the best model is first scored anew."""
     problem, processes, members = trainer.hosted.first, trainer.processes, trainer.hosted.members
-    current = None
+    current, output = None, trainer.calibrate()
     if best.scored_by != members and (players := processes.gather(best.players)[0]):
         current = trained_players(problem)
         with state_kept([problem]):
@@ -77,5 +77,9 @@ def _consider(
     with processes.sharing_errors():
         if trainer.records is not None:
             is_new = trainer.evaluated_step != trainer.step
-            best.consider(row, measured, lambda: current or trained_players(problem), is_new=is_new)
+            if best.consider(
+                row, measured, lambda: current or trained_players(problem), is_new=is_new
+            ):
+                best.output = output
+                trainer.keep_beside_best()
     best.scored_by, best.misses = members, processes.gather(best.misses)[0]

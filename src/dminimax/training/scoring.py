@@ -32,6 +32,10 @@ class Scorer:
     seed: int
     batch_size: int
 
+    @property
+    def test_batch_size(self) -> int:
+        return _TEST_BATCHES_IN_TRAINING_BATCHES * self.batch_size
+
     def prepare(self) -> None:
         def total(tensor: Tensor) -> Tensor:
             own = self.group.processes.sum(tensor)
@@ -56,13 +60,13 @@ class Scorer:
         return metrics
 
     def score(self, split: str) -> dict[str, float]:
-        with self._testing():
+        with self.testing():
             if type(self.problem).evaluate is Problem.evaluate:
                 return _as_numbers(self._from_tallies(split))
             return _as_numbers(self._from_evaluate(split))
 
     def samples(self) -> Tensor | None:
-        with self._testing():
+        with self.testing():
             return self.problem.samples()
 
     def _from_tallies(self, split: str) -> Mapping[str, Any]:
@@ -103,10 +107,10 @@ class Scorer:
 
     def _batches(self, parts: Iterable[Splits], split: str) -> Iterable[Any]:
         samples: list[Samples] = [splits[split] for splits in parts if splits]
-        return self.feed.batches(samples, _TEST_BATCHES_IN_TRAINING_BATCHES * self.batch_size)
+        return self.feed.batches(samples, self.test_batch_size)
 
     @contextmanager
-    def _testing(self) -> Iterator[None]:
+    def testing(self) -> Iterator[None]:
         with in_eval_mode(self.problem), torch.no_grad(), state_kept([self.problem]):
             yield
 

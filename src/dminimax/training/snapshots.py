@@ -5,14 +5,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from dminimax.comm.registry import Registry
 from dminimax.errors import DminimaxError
 from dminimax.optim.parameters import checksum
 from dminimax.problem import Problem
-from dminimax.training.weights import copied
+from dminimax.training.weights import copied, norm_of
 
 
 class Snapshots:
@@ -25,7 +24,7 @@ class Snapshots:
         measure = cache(_checksum_and_norm)  # nodes may share them
         self._at_start = {p: measure(p) for own in self._frozen.values() for p in own.values()}
         state.add_by_node("flags", self._flags, self._set_flags, shared=True)
-        state.add_by_node("problem", self._save, self._load, shared=False)
+        state.add_by_node("problem", self.save, self._load, shared=False)
 
     def _flags(self, node: int) -> dict[str, list[str]]:
         """A problem may change these as it goes."""
@@ -40,7 +39,7 @@ class Snapshots:
         for name, module in self._problems[node].named_modules():
             module.training = name not in in_eval_mode
 
-    def _save(self, node: int) -> dict[str, Any]:
+    def save(self, node: int) -> dict[str, Any]:
         """All that the optimizer does not hold."""
         frozen, first = self._frozen[node], next(iter(self._problems))
         if node == first:
@@ -68,4 +67,4 @@ def _frozen(problem: Problem) -> dict[str, Tensor]:
 
 
 def _checksum_and_norm(parameter: Tensor) -> tuple[int, float]:
-    return checksum(parameter), torch.linalg.vector_norm(parameter.detach().double()).item()
+    return checksum(parameter), norm_of(parameter)

@@ -14,18 +14,21 @@ from torch import Tensor
 from dminimax.comm.processes import SETUP_SECONDS
 from dminimax.errors import DminimaxError
 from dminimax.optim.metrics import Survey, floating_means
+from dminimax.problems import AUC
 from dminimax.runs.checkpoints import Checkpoints
 from dminimax.runs.lock import check_same_run, refuse_existing_run
+from dminimax.runs.model_files import BEST_FILE, LAST_FILE, Players, SavedModel
 from dminimax.runs.records import CENSUS_FILE, Records
 from dminimax.training.batched import host_problems
 from dminimax.training.best import Best
+from dminimax.training.calibration import calibrate
 from dminimax.training.ema import MovingAverage
 from dminimax.training.growth import Growth
 from dminimax.training.job import Job
 from dminimax.training.scoring import Scorer
 from dminimax.training.snapshots import Snapshots
 from dminimax.training.timed_state import TimedState
-from dminimax.training.weights import BEST_FILE, LAST_FILE, plain_players
+from dminimax.training.weights import plain_players
 
 
 class Trainer:
@@ -45,7 +48,11 @@ class Trainer:
         self.attended: tuple[int, int] | None = None
         self.evaluated_step: int | None = None
         self.records: Records | None = None
-        self.best = Best(settings.best, settings.patience) if settings.best else None
+        has_validation = settings.validation is not None
+        self.best = (
+            Best(settings.best, settings.patience, has_validation) if settings.best else None
+        )
+        self._beside_best: dict[str, Any] = {}
         self.ema = MovingAverage(settings.ema, job.problems) if settings.ema else None
         is_sketched = bool(job.network.options.rank)
         is_game = any(getattr(each, "y", None) is not None for each in job.problems.values())
@@ -114,8 +121,22 @@ class Trainer:
     def save(self) -> None:
         """A checkpoint and the run's model, by a survey and two more collectives."""
         if not self.is_saved:
-            self._write(self._model(self.survey()))  # a diverged state must not displace a good one
+            model = self._model(self.survey())  # a diverged state must not displace a good one
+            output = None
+            if isinstance(self.hosted.first, AUC):
+                with self.engine.holding(dict(model)):
+                    output = self.calibrate()
+            self._write(model, output)
             self._published = self.position
+
+    def calibrate(self) -> tuple[float, float] | None:
+        with self.processes.aborting_on_error():
+            return calibrate(self.scorer)
+
+    def keep_beside_best(self) -> None:
+        """The rest of the problem's state at this step, which is the site's own."""
+        own = self._snapshots.save(self.group.hosted[0])["state"]
+        self._beside_best = {"step": self.step, "state": own}
 
     def save_alone(self) -> None:
         """With no quorum there is no mean, so model.pt stays as it is."""
@@ -137,7 +158,7 @@ class Trainer:
         with self.ema.swapped_in(), torch.no_grad():
             return floating_means(self.engine.executor.model.rows(), self.group)
 
-    def _write(self, model: dict[str, Tensor] | None) -> None:
+    def _write(self, model: dict[str, Tensor] | None, output: Any = None) -> None:
         with self.processes.sharing_errors():
             if self.records is not None:
                 self.records.sync()
@@ -151,7 +172,7 @@ class Trainer:
             self._checkpoints.mark_complete(self.step)
             if self.records is not None and model is not None:
                 with self.engine.holding(model):
-                    self.records.save_model(plain_players(self.hosted.first), LAST_FILE)
+                    self._save_model(LAST_FILE, {}, output)
                     self._save_best()
         self._checkpoints.discard_others(self.step)
         self._saved_step = self.step
@@ -159,9 +180,18 @@ class Trainer:
     def _save_best(self) -> None:
         """With a frozen backbone, which its players lack."""
         if self.records and self.best and self.best.step not in (None, self._written_best):
-            whole = plain_players(self.hosted.first)
-            self.records.save_model({n: whole[n] | self.best.players[n] for n in "xy"}, BEST_FILE)
+            self._save_model(BEST_FILE, self.best.players, self.best.output)
             self._written_best = self.best.step
+
+    def _save_model(self, name: str, changes: Players, output: Any) -> None:
+        """The players as they are, but for the `changes`."""
+        assert self.records is not None
+        encoding, published = self.job.encoding, self.job.published
+        own = plain_players(self.hosted.first, without={f"x.{key}" for key in published})
+        if encoding and output:
+            encoding = encoding.updated(output=tuple(output))
+        players = {player: own[player] | changes.get(player, {}) for player in "xy"}
+        self.records.save_model(SavedModel(name, players, encoding, published).content(), name)
 
     def _make_parts(self, cleanup: contextlib.ExitStack) -> None:
         job, settings = self.job, self.job.settings
@@ -193,11 +223,13 @@ class Trainer:
                 name, partial(getattr, owner, name), partial(setattr, owner, name), shared=True
             )
         state.add("constants_of", lambda: hosted.members, hosted.follow, shared=True)
-        Snapshots(self.job.problems, state)
+        self._snapshots = Snapshots(self.job.problems, state)
         self.growth.register(state)
         if (ema := self.ema) is not None:
             state.add_by_node("ema", ema.save, ema.load, shared=True)
         if (best := self.best) is not None:
+            keep = partial(setattr, self, "_beside_best")
+            state.add("beside_best", lambda: self._beside_best, keep, shared=False)
             state.add(
                 "best",
                 best.save,

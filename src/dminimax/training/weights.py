@@ -1,5 +1,7 @@
-"""The players' weights alone, as model.pt holds them and as `init_from` reads them."""
+"""The players' weights alone, on their way between a problem and a saved model."""
 
+import itertools
+import math
 import zlib
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,16 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dminimax.errors import DminimaxError, OptionError, first_line
+from dminimax.encoding import Encoding
+from dminimax.errors import DminimaxError, OptionError
 from dminimax.optim.parameters import checksum
 from dminimax.problem import Problem
-from dminimax.reporting.run_folder import read_run
-from dminimax.runs.lock import has_begun
-from dminimax.runs.storage import deserialize, read_whole
-
-Players = dict[str, dict[str, Tensor]]
-"""{"x": state_dict, "y": state_dict}. A bare parameter has the one key "value"."""
-BEST_FILE, LAST_FILE = "best.pt", "model.pt"
+from dminimax.problems.supervised import Supervised
+from dminimax.runs.model_files import Players, SavedModel, as_model, model_file, read_model
 
 
 def plain_players(problem: Problem, without: Collection[str] = ()) -> Players:
@@ -37,6 +35,23 @@ def trained_players(problem: Problem) -> Players:
     return plain_players(problem, without=fixed)
 
 
+def published_norms(problem: Problem, start: SavedModel | None) -> dict[str, float]:
+    """Of x's frozen weights that its name gives, and that `start` is not about to change."""
+    if not (isinstance(problem, Supervised) and problem.network.is_published):
+        return {}
+    given = start.players["x"] if start else {}
+    return {
+        name: norm_of(own)
+        for name, own in problem.x.named_parameters(remove_duplicate=False)
+        if problem.shares_frozen and not own.requires_grad and ".original_module." not in name
+        if name not in given or torch.equal(given[name].to(own), own)
+    }
+
+
+def norm_of(parameter: Tensor) -> float:
+    return torch.linalg.vector_norm(parameter.detach().double()).item()
+
+
 def copied(state: Mapping[str, Any]) -> dict[str, Any]:
     return {
         key: value.detach().to("cpu", copy=True) if isinstance(value, Tensor) else value
@@ -44,48 +59,68 @@ def copied(state: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def model_file(run: Path, which: str | None = None) -> Path:
-    """`which` is "best" or "last". By default it is the best, if the run kept one."""
-    is_best = which == "best" or (which is None and (run / BEST_FILE).exists())
-    file = run / (BEST_FILE if is_best else LAST_FILE)
-    if not file.is_file():
-        cause = "it ran without best" if is_best else "it is no run, or has no checkpoint yet"
-        raise DminimaxError(f"{run} has no {file.name}: {cause}")
-    return file
+def completed(encoding: Encoding, problem: Problem) -> Encoding:
+    """With what the problem says of its outputs."""
+    if not isinstance(problem, Supervised):
+        return encoding
+    mask = getattr(problem, "is_positive", None)
+    positive = None if mask is None else [*itertools.compress(encoding.class_names, mask.tolist())]
+    return encoding.updated(positive=positive, output=problem.output)
 
 
-def read_players(file: Path) -> Players:
-    """A file with one state dict holds x."""
-    if file.suffix != ".safetensors":
-        return _as_players(deserialize(read_whole(file), file), file)
-    from safetensors import SafetensorError
-    from safetensors.torch import load
-
-    try:
-        return {"x": load(read_whole(file))}
-    except SafetensorError as error:
-        raise DminimaxError(f"{file} is damaged: {first_line(error)}") from error
-
-
-def start_from(source: object, problem: Problem, features: list[str] | None) -> str:
-    """For `init_from`: a run, a file, or a state dict itself. `features` are a table's.
-
-    Returns a checksum of the weights.
-    """
+def read_start(source: object) -> SavedModel:
+    """For `init_from`: a run, a file, or a state dict itself."""
     if not isinstance(source, str | Path | Mapping):
         raise OptionError(f"init_from must name a run or a file of weights, not {source!r}")
     try:
         if isinstance(source, Mapping):
-            load_players(problem, players := _as_players(source, "the dict"), "the dict")
-        else:
-            path = Path(source).expanduser()
-            file = model_file(path) if path.is_dir() else path
-            load_players(problem, players := read_players(file), file)
-            _check_features(file.parent, features)
+            return as_model(source, "the dict")
+        path = Path(source).expanduser()
+        return read_model(model_file(path) if path.is_dir() else path)
     except DminimaxError as error:
         raise OptionError(f"init_from: {error}") from error
-    values = [value for name in "xy" for _, value in sorted((players.get(name) or {}).items())]
+
+
+def start_from(start: SavedModel, problem: Problem, encoding: Encoding | None) -> str:
+    """Returns a checksum of the weights."""
+    try:
+        load_model(problem, start, encoding)
+    except DminimaxError as error:
+        raise OptionError(f"init_from: {error}") from error
+    values = [each for name in "xy" for _, each in sorted((start.players.get(name) or {}).items())]
     return f"{zlib.crc32(repr([checksum(v) for v in values if torch.is_tensor(v)]).encode()):08x}"
+
+
+def load_model(problem: Problem, model: SavedModel, encoding: Encoding | None) -> None:
+    """`encoding` is that of the problem's data."""
+    theirs, ours, state = (
+        model.encoding,
+        encoding and completed(encoding, problem),
+        _state(problem, "x"),
+    )
+    for name in model.published.keys() & state.keys():
+        if not math.isclose(norm_of(state[name]), model.published[name], rel_tol=1e-6):
+            raise DminimaxError(
+                f"{model.origin} was trained on other pretrained weights than these: {name} differs"
+            )
+    new = []
+    if ours and theirs and set(theirs.class_names) <= set(ours.class_names):  # the same task
+        new = ours.class_names[len(theirs.class_names) :]
+        if (
+            ours.positive
+            and theirs.positive
+            and not set(theirs.positive) == set(ours.positive) - {*new}
+        ):
+            raise DminimaxError(
+                f"{model.origin} takes {', '.join(theirs.positive)} for positive, and not "
+                f"{', '.join(ours.positive)}; set problem.positive as it was"
+            )
+    try:
+        kept = {name: state[name] for name in model.published.keys() & state.keys()}
+        load_players(problem, model.players | {"x": kept | model.players["x"]}, model.origin)
+    except DminimaxError as error:
+        cause = f"{model.origin} knows no class {new[0]!r}: " if new else ""
+        raise DminimaxError(f"{cause}{error}") from error
 
 
 @torch.no_grad()
@@ -105,26 +140,7 @@ def load_players(problem: Problem, players: Players, origin: object) -> None:
         if isinstance(player, Tensor):
             player.copy_(theirs["value"])
         else:
-            player.load_state_dict(theirs, strict=False)
-
-
-def _check_features(folder: Path, ours: list[str] | None) -> None:
-    """The same columns in another order would fit, and mean something else."""
-    table = read_run(folder).manifest.get("standardisation") if has_begun(folder) else None
-    for theirs, own in zip(table["features"] if table else (), ours or (), strict=False):
-        if theirs.casefold() != own.casefold():
-            raise DminimaxError(
-                f"{folder} has the feature {theirs!r} where this run has {own!r}; give the table "
-                "the same columns, in the same order"
-            )
-
-
-def _as_players(loaded: Any, origin: object) -> Players:
-    if isinstance(loaded, Mapping) and isinstance(loaded.get("x"), Mapping):
-        return dict(loaded)
-    if not isinstance(loaded, Mapping) or not any(isinstance(v, Tensor) for v in loaded.values()):
-        raise DminimaxError(f"{origin} holds no state dict")
-    return {"x": dict(loaded)}
+            player.load_state_dict(dict(theirs), strict=False)
 
 
 def _state(problem: Problem, name: str) -> Mapping[str, Any]:

@@ -17,6 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dminimax.cli.evaluation import evaluate
+    from dminimax.cli.overrides import composed
+    from dminimax.trained.evaluation import evaluate
+    from dminimax.trained.model import TrainedModel
 
-    evaluate(**vars(arguments))
+    words, inherits = arguments.overrides, ("data", "partition")
+    model = TrainedModel(arguments.folder, arguments.model, composed(words), words, inherits)
+    evaluate(model, words, arguments.split)

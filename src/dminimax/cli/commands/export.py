@@ -9,9 +9,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         dest="form",
-        choices=["pt", "safetensors", "pretrained", "peft"],
-        help="a state dict in one of two formats, a folder for from_pretrained, or a LoRA adapter "
-        "(default: safetensors if --out ends so, otherwise pt)",
+        choices=["pt", "safetensors", "pretrained", "peft", "onnx"],
+        help="a state dict in one of two formats, a folder for from_pretrained, a LoRA adapter, or "
+        "a graph with the preprocessing (default: as --out ends, or else pt)",
     )
     parser.add_argument(
         "--model", choices=["best", "last"], help="(default: the best, if the run kept one)"
@@ -20,6 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dminimax.cli.exporting import export
+    from dminimax.cli.overrides import composed
+    from dminimax.trained.exporting import export
+    from dminimax.trained.model import TrainedModel
 
-    export(**vars(arguments))
+    model = TrainedModel(arguments.folder, arguments.model, composed([]), [])
+    export(model, arguments.player, arguments.form, arguments.out)

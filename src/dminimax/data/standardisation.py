@@ -11,24 +11,47 @@ from typing import Any
 import numpy as np
 
 from dminimax.data.columns import Column, Columns
+from dminimax.data.dates import DATE
 from dminimax.data.names import fold, in_order, positions
 from dminimax.data.samples import Samples
+from dminimax.encoding import Kinds, Standardisation
 from dminimax.errors import DminimaxError
 
 MOST_VALUES = 2**32
-Kinds = dict[str, list[str] | None]
-"""Each column's categories, or None for numbers. One with no value at all has an empty list."""
 Moments = list[tuple[int, float, float]]
 """For each feature, its count of values, their sum, and their squared distances from their mean."""
 
 _ROWS_AT_ONCE = 2**14
+_FAR = 100  # deviations
 
 
 def kinds_of(columns: Columns) -> Kinds:
     return {
         name: [] if categories is None and np.isnan(values).all() else categories
-        for name, (values, categories) in columns.by_name.items()
+        for name, (values, categories, _) in columns.by_name.items()
     }
+
+
+def units_of(columns: Columns) -> dict[str, str]:
+    """Of the columns that have numbers, with "" for none."""
+    return {name: columns.by_name[name].unit for name, k in kinds_of(columns).items() if k is None}
+
+
+def unite_units(tables: Sequence[tuple[str, Mapping[str, str]]]) -> dict[str, str]:
+    """A file may leave a unit out, unless its numbers could then be on another scale."""
+    seen: dict[str, tuple[str, str, str]] = {}
+    for origin, units in tables:
+        for name, unit in units.items():
+            _, agreed, first = seen.setdefault(fold(name), (name, unit, origin))
+            if unit != agreed and ((unit and agreed) or (unit or agreed) in ("%", "‰", DATE)):
+                ours, theirs = (f"the unit {u!r}" if u else "no unit" for u in (agreed, unit))
+                raise DminimaxError(
+                    f"the column {name!r} has {ours} in {first}, but {theirs} in {origin}; write "
+                    "it in one way"
+                )
+            if unit and not agreed:
+                seen[fold(name)] = name, unit, origin
+    return {name: unit for name, unit, _ in seen.values() if unit}
 
 
 def unite_kinds(tables: Sequence[tuple[str, Kinds]]) -> Kinds:
@@ -83,8 +106,8 @@ def pool(parts: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
     return mean, scale
 
 
-def standardisation(parts: Sequence[Moments], kinds: Kinds) -> dict[str, Any]:
-    """As run.json has it. A rare category is not scaled, or it would dwarf the other features."""
+def standardisation(parts: Sequence[Moments], kinds: Kinds) -> Standardisation:
+    """A rare category is not scaled, or it would dwarf the other features."""
     mean, scale = pool(parts)
     features = [(name, each) for name, kind in kinds.items() for each in _indicators(kind)]
     scale[[category is not None for _, category in features]] = 1
@@ -96,7 +119,7 @@ def standardisation(parts: Sequence[Moments], kinds: Kinds) -> dict[str, Any]:
     }
 
 
-def encoded(parts: Sequence[Samples], standardised: Mapping[str, Any]) -> list[Samples]:
+def encoded(parts: Sequence[Samples], standardised: Standardisation) -> list[Samples]:
     """Subsets of one table go on sharing their storage."""
     matrices = {id(part.inputs): part.inputs for part in parts}
     matrices = {key: _matrix(columns, standardised) for key, columns in matrices.items()}
@@ -109,14 +132,27 @@ def count_gaps(columns: Any, kinds: Kinds) -> dict[str, int]:
     return {name: count for name, values in gaps.items() if (count := int(np.isnan(values).sum()))}
 
 
-def _matrix(columns: Any, standardised: Mapping[str, Any]) -> np.ndarray:
+def count_strays(columns: Any, table: Standardisation) -> dict[str, int]:
+    """Numbers that are far from all that the model has seen."""
+    scalings = dict(
+        zip(table["features"], zip(table["mean"], table["scale"], strict=True), strict=True)
+    )
+    counts = {
+        name: int((abs(column.values - scalings[name][0]) > _FAR * scalings[name][1]).sum())
+        for name, column in _matched(columns, table["columns"])
+        if column.categories is None and name in scalings
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def _matrix(columns: Any, standardised: Standardisation) -> np.ndarray:
     count, width = columns.shape[0], len(standardised["features"])
     if count * width > MOST_VALUES:
         raise DminimaxError(
             f"the table would become {count:,} rows of {width:,} features, which is over the limit "
             f"of {MOST_VALUES:,} values; leave out columns with data.ignore"
         )
-    mean, scale = (np.array(standardised[key])[:, None] for key in ("mean", "scale"))
+    mean, scale = np.array([standardised["mean"], standardised["scale"]])[:, :, None]
     matrix = np.empty((count, width), dtype=np.float32)
     for start in range(0, count, _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)

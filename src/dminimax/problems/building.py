@@ -6,10 +6,12 @@ from typing import Annotated, Any, TypedDict
 from pydantic import Field
 from torch import nn
 
-from dminimax.errors import OptionError, first_line, requiring
+from dminimax.encoding import Encoding
+from dminimax.errors import OptionError
 from dminimax.problems import libraries
-from dminimax.problems.libraries import Network
+from dminimax.problems.adapters import adapt
 from dminimax.problems.models import OURS, Norm, build_model
+from dminimax.problems.network import Network, last_linear
 from dminimax.settings.options import Count, Flag, checked
 
 
@@ -24,6 +26,7 @@ class ModelOptions(TypedDict, total=False):
     freeze: bool
     lora: int | None
     lora_targets: list[str] | str | None
+    data_encoding: Encoding | None
 
 
 @checked
@@ -40,6 +43,7 @@ def build_network(
     freeze: Flag = False,
     lora: Annotated[Count, Field(le=4096)] | None = None,
     lora_targets: list[str] | str | None = None,
+    data_encoding: Encoding | None = None,
 ) -> Network:
     """From inputs of `shape` to a number for each of the names in `outputs`.
 
@@ -50,6 +54,7 @@ def build_network(
         freeze: train only the head.
         lora: the rank of adapters that train with the head, while all else is frozen.
         lora_targets: the layers to adapt; by default all linear and convolutional ones.
+        data_encoding: given by the trainer.
     """
     if model is not None and not isinstance(model, str | nn.Module):
         raise OptionError(f"model must be a name or build a torch module, not {model!r}")
@@ -66,12 +71,17 @@ def build_network(
     if isinstance(model, nn.Module) or is_path or pretrained:
         for option in [key for key, value in (("width", width), ("norm", norm)) if value]:
             raise OptionError(f"{option} has no effect on this model, which is built elsewhere")
-        network = libraries.load(model, shape, outputs, is_path, pretrained is not False)
+        pad = (
+            data_encoding.text.get("pad_token_id") if data_encoding and data_encoding.text else None
+        )
+        network = libraries.load(
+            model, shape, outputs, pad, is_path=is_path, pretrained=pretrained is not False
+        )
     else:
         seen = shape if image_size is None else (shape[0], image_size, image_size)
         module = build_model(model, seen, len(outputs), width=width, norm=norm)
-        network = Network(module, libraries.last_linear(module), is_ours=is_ours)
-    network.side = image_size or network.side
+        network = Network(module, last_linear(module), is_ours=is_ours)
+    network.size = (image_size, image_size) if image_size else network.size
     if not bounded:  # they have been normalised already
         network.normalisation = None
     if freeze or lora is not None:
@@ -98,27 +108,5 @@ def _freeze_backbone(network: Network, rank: int | None, targets: list[str] | st
         if isinstance(layer, nn.modules.batchnorm._BatchNorm):  # its statistics are frozen too
             layer.eval()
     network.is_frozen = True
-    if rank is None:
-        return
-    with requiring("peft"):
-        import peft
-
-    if targets is None:
-        targets = [name for name, layer in backbone.items() if _takes_adapter(layer)]
-    config = peft.LoraConfig(
-        r=rank,
-        lora_alpha=2 * rank,
-        target_modules=[targets] if isinstance(targets, str) else list(targets),
-        modules_to_save=list(heads),
-        task_type="SEQ_CLS" if network.reads_text else None,
-    )
-    try:
-        network.module = peft.get_peft_model(module, config)
-    except ValueError as error:
-        raise OptionError(f"lora cannot adapt this model: {first_line(error)}") from error
-
-
-def _takes_adapter(layer: nn.Module) -> bool:
-    """Conv1D is GPT-2's linear layer. torch's attention bypasses its own subclass of Linear."""
-    is_plain = type(layer).__name__ in ("Linear", "Conv1D", "Conv2d")
-    return is_plain and getattr(layer, "groups", 1) == 1
+    if rank is not None:
+        adapt(network, backbone, rank, targets)

@@ -1,0 +1,113 @@
+"""Measuring a finished run's model."""
+
+import itertools
+import json
+import logging
+import math
+import sys
+from typing import Any
+
+import torch
+
+from dminimax.config.assembly import choose_device
+from dminimax.config.components import Component
+from dminimax.config.description import scaling_of
+from dminimax.config.keys import key_of
+from dminimax.config.recipe import data_components, problem_component
+from dminimax.data.loading import Gather, across_sites, load, together
+from dminimax.data.new_data import in_terms_of
+from dminimax.data.shards import Splits, distribute, options_of_node, templates_in
+from dminimax.encoding import Encoding
+from dminimax.errors import DminimaxError
+from dminimax.graphs import ring
+from dminimax.network import Network
+from dminimax.runs.records import read_census
+from dminimax.trained.model import TrainedModel
+from dminimax.training.feed import Feed
+from dminimax.training.scoring import Scorer
+
+_logger = logging.getLogger(__name__)
+Data = tuple[dict[int, Splits], Splits | None, Encoding | None]
+"""The samples by node and pooled, and what they are like."""
+
+
+def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> None:
+    config, group = model.config, Network(ring(1)).group
+    source, partition = data_components(config, problem_component(config["problem"]), overrides)
+    given = {key_of(word) for word in overrides}
+    data: Data = {0: {}}, None, None
+    if source is not None and any(key.partition(".")[0] == "data" for key in given):
+        if split is not None:
+            raise DminimaxError("--split chooses among the run's own samples, not other data")
+        data = _other_data(model, source, given)
+    elif source is not None:
+        data = _own_data(model, source, partition, group.processes.gather)
+    (by_node, pooled, sample), split = data, split or "test"
+    if source is not None and split not in next(iter(by_node.values())):
+        raise DminimaxError(f"{model.run.folder} was trained without validation")
+    device, count = (
+        choose_device(config["device"]),
+        sum(len(s.get(split, ())) for s in by_node.values()),
+    )
+    with model.rebuilt(sample) as problem:
+        feed = Feed(problem.to(device), device, torch.get_default_dtype())
+        scorer = Scorer(problem, feed, by_node, pooled, group, config["seed"], config["batch_size"])
+        scorer.prepare()
+        print(f"Evaluating {model.file} on {count:,} samples", file=sys.stderr, flush=True)
+        metrics = scorer.score(split)
+    if not metrics:
+        cause = ", or the samples lack a class that it needs"
+        cause = cause if source is not None else "; summary.json has the run's last gradient"
+        raise DminimaxError(f"the problem gives no metrics: it has no evaluate method{cause}")
+    print(json.dumps({k: value if math.isfinite(value) else None for k, value in metrics.items()}))
+
+
+def _own_data(model: TrainedModel, source: Component, partition: Any, gather: Gather) -> Data:
+    """A site that read its own files has those alone, and what the others told it of theirs."""
+    run, config = model.run, model.config
+    nodes, census, turns = range(config["nodes"]), read_census(run.folder), itertools.count()
+    site = run.config.get("node") if census else None
+
+    def recall(own: Any) -> list[Any]:
+        turn = next(turns)
+        return [own if node == site else census[turn, node] for node in nodes]
+
+    shards = distribute(
+        source.target,
+        source.arguments(),
+        partition,
+        nodes=config["nodes"],
+        hosted=nodes if site is None else nodes[site : site + 1],
+        seed=config["seed"],
+        gather=gather if site is None else across_sites(gather, recall),
+        separate_disks=site is not None,
+        validation=config["validation"],
+        known=model.encoding,
+    )
+    then = scaling_of(model.encoding) | run.manifest.get("identity", {})
+    now = scaling_of(shards.measured) | {"the fingerprint of data": shards.fingerprint}
+    if any(then.get(key) != value for key, value in now.items()):
+        raise DminimaxError(
+            f"the data is no longer that which {run.folder} was trained on. To evaluate on it as "
+            "it is now, name it again, as in data.path=FILE"
+        )
+    return shards.by_node, shards.pooled, shards.encoding
+
+
+def _other_data(model: TrainedModel, source: Component, given: set[str]) -> Data:
+    """A file that the user names is read whole, and the run's training files are not needed."""
+    options, known, seed = source.arguments(), model.encoding, model.config["seed"]
+    if "test_path" in options and given & {"data.path", "data.test_path"}:
+        named = "test_path" if "data.test_path" in given else "path"
+        options |= {"path": options[named], "test_path": None}
+    by_node = {}
+    with together(lambda own: [own]):
+        for node in range(model.config["nodes"] if templates_in(options) else 1):
+            own = options_of_node(options, node)
+            corpus = load(source.target, own, seed, known=known, picks=True)
+            samples, notes = in_terms_of(corpus, known)
+            by_node[node] = {"train": corpus.train if corpus.test else samples, "test": samples}
+            for note in notes:
+                _logger.warning("%s", note)
+    sample = known.updated(shape=samples.shape, bounded=corpus.bounded)
+    return by_node, by_node[0] if len(by_node) == 1 else None, sample
