@@ -47,8 +47,10 @@ def test_a_code_with_digits_is_a_category(column, cells):
 
 @pytest.mark.parametrize(
     "spelling",
-    "%Y-%m-%d|%Y/%m/%d 00:00|%Y-%m-%dT02:00:00+02:00|%d.%m.%Y|%m/%d/%Y|%-m/%-d/%y 12:00 AM|%d-%b-%y|"
-    "%-d %B %Y|%b %-d, %Y|%A, %B %d, %Y".split("|"),
+    [
+        *("%Y-%m-%d", "%Y/%m/%d 00:00", "%Y-%m-%dT02:00:00+02:00", "%d.%m.%Y", "%m/%d/%Y"),
+        *("%-m/%-d/%y 12:00 AM", "%d-%b-%y", "%-d %B %Y", "%b %-d, %Y", "%A, %B %d, %Y"),
+    ],
 )
 def test_a_date_is_its_number_of_days(column, spelling):
     days = [19724, 19750, 19782, 10000]
@@ -81,12 +83,24 @@ SMALL = [round(1 + n / 7, 2) for n in range(60)]
         ([*[0, 1] * 15, -9, -9, 99], "a", r"data.missing=\[-9,99\]"),
         ([*SMALL, 123456.7], "a", "123456.7 lies so far"),
         ([n * n for n in range(30)] * 2, "PatientID", r"data.ignore=\[PatientID\]"),
-        (range(7000, 7100), "case", r"ids or free text: case"),
     ],
 )
 def test_what_is_ambiguous_is_named_with_the_words_to_add(column, cells, name, message):
     with pytest.raises(DminimaxError, match=message):
         column(cells, name)
+
+
+def test_numbers_of_rows_are_refused_where_they_give_the_label_away(load, write):
+    files = [
+        write(
+            f"{run}.csv",
+            "case,label\n" + "".join(f"{7000 + n},{n // run % 2}\n" for n in range(100)),
+        )
+        for run in (1, 50)
+    ]
+    assert "Read 100 rows" in load(data.table, path=files[0]).summary
+    with pytest.raises(DminimaxError, match="ids or free text: case"):
+        load(data.table, path=files[1])
 
 
 def test_those_words_work(column):
@@ -162,7 +176,7 @@ def test_every_group_of_two_or_more_is_held_out_and_trained_on(seed):
     groups = rng.permutation(np.repeat(np.arange(5), [1, 2, 3, 10, 200]))
     kept, held = hold_out(rng.integers(2, size=216), rng, 0.2, groups)
     assert set(groups[kept]) == {0, 1, 2, 3, 4} and set(groups[held]) == {1, 2, 3, 4}
-    assert sorted([*kept, *held]) == list(range(216))
+    assert 1 <= (groups[held] == 3).sum() <= 3 and sorted([*kept, *held]) == list(range(216))
 
 
 def test_an_arff_file_reads_as_the_same_table(load, write):

@@ -180,3 +180,12 @@ def test_a_first_line_that_may_be_a_header_stays_an_edge(saved):
 def test_labels_that_are_digits_in_text_sort_as_numbers():
     graph = graphs.from_networkx(nx.relabel_nodes(nx.cycle_graph(12), str))
     assert graph.fingerprint == graphs.ring(12).fingerprint
+
+
+@pytest.mark.parametrize("counts", ["4", "4 4"])
+def test_an_edge_list_may_start_with_its_counts(tmp_path, counts):
+    (file := tmp_path / "ring.edges").write_text(f"{counts}\n0 1\n1 2\n2 3\n3 0\n")
+    assert graphs.from_edges(str(file)).edges() == graphs.ring(4).edges()
+    file.write_text("4 3\n0 1\n1 2\n2 3\n")
+    with pytest.raises(DminimaxError, match="line 1 may be an edge, or may count the nodes"):
+        graphs.from_edges(str(file))

@@ -26,7 +26,7 @@ def test_a_line_torn_by_a_kill_is_dropped(write_run):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
-        ("run.json", '{"format": 2}', "format 2.*upgrade"),
+        ("run.json", '{"format": 3}', "format 3.*upgrade"),
         ("run.json", "[]", "run.json is damaged"),
         ("summary.json", '{"loss": ', "summary.json is damaged"),
         ("metrics.jsonl", '{"step": 1}\noops\n{"step": 3}\n', "line 2, is damaged"),

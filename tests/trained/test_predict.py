@@ -158,7 +158,7 @@ def test_a_file_that_names_the_sites_is_read_once(monkeypatch):
 
 def test_evaluate_gives_the_best_model_the_state_of_its_own_step(tmp_path):
     keys = {"steps": 6, "eval_every": 1, "best": "min:off", "nodes": 2, "out": "run"}
-    assert dm.train(toys.Counting, toys.blobs, **keys)["best_step"] == 2
+    assert dm.train(toys.Timed, toys.blobs, **keys)["best_step"] == 2
     for which, off in (("best", 0), ("last", 4)):
         output = dminimax(tmp_path, "evaluate", "run", "--model", which).succeeded().output
         assert json.loads(output.splitlines()[-1]) == {"off": off}

@@ -54,7 +54,9 @@ class Stated:
     missing: list[str]
 
 
-def read_features(cells: Cells, names: Sequence[str], stated: Stated) -> Columns:
+def read_features(
+    cells: Cells, names: Sequence[str], stated: Stated, labels: np.ndarray | None
+) -> Columns:
     categorical, numeric = (set(map(fold, each)) for each in (stated.categorical, stated.numeric))
     columns, unfit = {}, []
     for name in names:
@@ -62,7 +64,9 @@ def read_features(cells: Cells, names: Sequence[str], stated: Stated) -> Columns
             cells, name, stated.missing, fold(name) in categorical, fold(name) in numeric
         )
         is_guessed = column and not column.categories and not column.unit
-        if not column or (is_guessed and fold(name) not in numeric and are_ids(name, column[0])):
+        if not column or (
+            is_guessed and fold(name) not in numeric and are_ids(name, column.values, labels)
+        ):
             unfit.append(name)
         else:
             columns[name] = column

@@ -94,11 +94,16 @@ def hold_out(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The indices that are kept, and those that are held out: this share of every class.
 
-    Each of the `groups` is on both sides, unless it has a single sample.
+    The `groups` have their shares of each class's, and all are on both sides but those of a
+    single sample.
     """
     held = np.zeros(len(labels), dtype=bool)
     for members in _shuffled_classes(labels, rng):
-        held[members[: min(round(len(members) * share), len(members) - 1)]] = True
+        places = np.arange(count := min(round(len(members) * share), len(members) - 1))
+        if groups is not None:  # at even strides through the groups
+            members = members[groups[members].argsort(kind="stable")]
+            places = ((places + rng.random()) * len(members) / max(count, 1)).astype(np.int64)
+        held[members[places]] = True
     for members in () if groups is None else _shuffled_classes(groups, rng):
         if held[members].all() or not held[members].any():
             held[members] = np.arange(len(members)) < min(

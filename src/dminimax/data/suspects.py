@@ -12,8 +12,8 @@ _REPEATED_DIGITS = re.compile(r"-?(([789])\2+|99+[78])(\.9+)?")
 _MOST_CODES = 3
 
 
-def are_ids(name: str, values: np.ndarray) -> bool:
-    """By the column's name, or because they number the rows."""
+def are_ids(name: str, values: np.ndarray, labels: np.ndarray | None) -> bool:
+    """By the column's name, or because they number rows that are in the order of their labels."""
     known = values[~np.isnan(values)]
     if len(known) <= _FEWEST_ROWS or (known[:1000] % 1).any() or (known % 1).any():
         return False
@@ -22,8 +22,11 @@ def are_ids(name: str, values: np.ndarray) -> bool:
         _ID.search(name) or (_SERIAL.search(name) and count == len(known))
     ):
         return True
-    is_serial = np.ptp(known) < 2 * count or np.ptp(np.diff(known)) == 0
-    return bool(count == len(known) >= _FEWEST_ROWS_IF_UNNAMED and is_serial)
+    if labels is None or not count == len(values) >= _FEWEST_ROWS_IF_UNNAMED:
+        return False
+    means = np.bincount(labels, values) / np.bincount(labels).clip(min=1)
+    is_serial = np.ptp(values) < 2 * count or np.ptp(np.diff(values)) == 0
+    return bool(is_serial and means[labels].var() > (0.1 + 2 * len(means) / count) * values.var())
 
 
 def wild_values(values: np.ndarray) -> list[float]:

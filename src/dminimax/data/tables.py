@@ -157,9 +157,15 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     if roles.site is not None:
         site_names, (sites,) = read_classes([first], "site", roles.site)
         columns["sites"] = [sites, None]
+    outcomes = [1 * (each > np.median(each)) for each in columns.get("targets", ())] or columns[
+        "labels"
+    ]
     tokenizer = roles.text and load_tokenizer(str(roles.tokenizer))
     samples = [
-        Samples(inputs_of(cells, roles, tokenizer), **{k: each[i] for k, each in columns.items()})
+        Samples(
+            inputs_of(cells, roles, tokenizer, outcomes[i]),
+            **{k: each[i] for k, each in columns.items()},
+        )
         for i, cells in enumerate(parts)
     ]
     return Corpus(
@@ -180,7 +186,9 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     )
 
 
-def inputs_of(cells: Cells, roles: Roles, tokenizer: Any) -> Inputs:
+def inputs_of(
+    cells: Cells, roles: Roles, tokenizer: Any, labels: np.ndarray | None = None
+) -> Inputs:
     known = roles.known
     if roles.text is not None:
         codes, texts = cells.words(cells.require("text", roles.text))
@@ -196,7 +204,7 @@ def inputs_of(cells: Cells, roles: Roles, tokenizer: Any) -> Inputs:
         names = [cells.require("path", name) for name in known.standardisation["columns"]]
     if not names:
         raise DminimaxError(f"{cells.path} has no feature columns")
-    return read_features(cells, names, roles.stated)
+    return read_features(cells, names, roles.stated, labels)
 
 
 def _drop_rows(cells: Cells, roles: Roles, has_sites: bool) -> list[str]:

@@ -104,7 +104,7 @@ class Sheet:
                 with self._parsing(first_line, width):
                     if (frame := next(reader, None)) is None:
                         return
-                    if any(frame.pop(place).notna().any() for place in spare):
+                    if any((frame.pop(place).fillna("") != "").any() for place in spare):
                         raise pd.errors.ParserError
                 frame.index += first_line
                 if self._quotes is None:

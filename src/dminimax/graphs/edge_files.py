@@ -48,6 +48,7 @@ def read_edges(path: object) -> EdgeList:
     sheet = Sheet(file, clean=cleaned)
     header, rows = _header_and_rows(sheet)
     rows = [Row(line, pieces(cells[0]) if len(cells) == 1 else cells) for line, cells in rows]
+    rows = rows if header else _without_counts(rows)
     first, second = _end_columns(header, rows)
     for line, cells in rows:
         if len(cells) <= max(first, second) or not (cells[first] and cells[second]):
@@ -87,6 +88,18 @@ def _header_and_rows(sheet: Sheet) -> tuple[list[str], list[Row]]:
     elif any(set(row.cells[:2]) & set(r.cells[:2]) for row in titles[-1:] for r in rows):
         return [], every  # they were edges between names
     return [cell.casefold() for cell in titles[-1].cells] if titles else [], rows
+
+
+def _without_counts(rows: list[Row]) -> list[Row]:
+    """A first line may give the number of nodes, of edges, or both."""
+    (line, cells), *edges = rows
+    counts = [str(len({cell for _, ends in edges for cell in ends[:2]})), str(len(edges))]
+    if cells == counts and counts[0] != counts[1]:
+        raise DminimaxError(
+            f"line {line} may be an edge, or may count the nodes and the edges; move it down, or "
+            "remove it"
+        )
+    return edges if edges and cells in (counts, counts[:1], counts[1:]) else rows
 
 
 def _some(rows: list[Row]) -> list[Row]:
