@@ -13,5 +13,5 @@ method:
 hydra:
   sweeper:
     params:
-      method: glob(*,exclude=[auto*,dtiada_uncoupled])
+      method: glob(*,exclude=[auto,dtiada_uncoupled])
       method.lr_x: 1e-4,1e-3,1e-2,1e-1,1,10,100

@@ -185,7 +185,7 @@ def test_labels_that_are_digits_in_text_sort_as_numbers():
 @pytest.mark.parametrize("counts", ["4", "4 4"])
 def test_an_edge_list_may_start_with_its_counts(tmp_path, counts):
     (file := tmp_path / "ring.edges").write_text(f"{counts}\n0 1\n1 2\n2 3\n3 0\n")
-    assert graphs.from_edges(str(file)).edges() == graphs.ring(4).edges()
+    assert files.edges(path=str(file)).edges() == graphs.ring(4).edges()
     file.write_text("4 3\n0 1\n1 2\n2 3\n")
     with pytest.raises(DminimaxError, match="line 1 may be an edge, or may count the nodes"):
-        graphs.from_edges(str(file))
+        files.edges(path=str(file))
