@@ -37,6 +37,7 @@ class Encoding(BaseModel):
         shape: of one input. The earliest runs did not record it.
         bounded: whether the inputs are images in [0, 1].
         span: the range of feature indices that sparse data uses.
+        label: a table's column of labels.
         target: in regression, the `mean` and the `scale` of the training targets.
         positive: the classes that `auc` or `fair` takes for positive.
         output: (factor, offset), which take a single output to the target's units, or to the
@@ -54,6 +55,7 @@ class Encoding(BaseModel):
     span: tuple[int, int] | None = None
     standardisation: Standardisation | None = None
     text: Text | None = None
+    label: str | None = None
     target: dict[str, float] | None = None
     positive: list[str] | None = None
     output: tuple[float, float] | None = None

@@ -40,7 +40,9 @@ def test_a_number_with_a_unit_is_a_number(column, cells, values, unit):
     assert shards.encoding.standardisation["units"] == {"a": unit}
 
 
-@pytest.mark.parametrize("cells", [["1st", "2nd", "3rd"], ["A11", "A12"], ["1.2.10", "1.3.10"]])
+@pytest.mark.parametrize(
+    "cells", [["1st", "2nd", "3rd"], ["A11", "A12"], ["3G", "4G"], ["1.2.10", "1.3.10"]]
+)
 def test_a_code_with_digits_is_a_category(column, cells):
     assert column(cells)[1].encoding.standardisation["columns"] == {"a": cells}
 
@@ -117,6 +119,17 @@ def test_measurements_with_long_tails_are_left_alone(column, seed):
     assert column(values, "paid")[0] == pytest.approx(values, abs=0.01)
 
 
+def test_a_few_numbers_below_zero_are_no_code(column):
+    assert column([*range(15), *range(15), -10, -10])[0][-1] == pytest.approx(-10)
+
+
+def test_sites_whose_targets_have_other_currencies_are_refused(load, write):
+    files = [write(f"{n}.csv", f"a,label\n1,{sign}5\n") for n, sign in enumerate("$¥")]
+    path = files[0].replace("0.csv", "{node}.csv")
+    with pytest.raises(DminimaxError, match=r"'label' has the unit '\$' in"):
+        load(data.table, data.local(), nodes=2, path=path, task="regression")
+
+
 def test_a_code_among_the_targets_is_named_and_then_skipped(load, write):
     path = write("t.csv", "a,label\n" + "".join(f"1,{value}\n" for value in [*SMALL, -999]))
     with pytest.raises(DminimaxError, match=r"column 'label': -999 .*data.missing"):
@@ -182,7 +195,7 @@ def test_every_group_of_two_or_more_is_held_out_and_trained_on(seed):
 def test_an_arff_file_reads_as_the_same_table(load, write):
     head = "% plots\n@relation r\n@attribute depth real\n@attribute Label {oats,rye}\n@data\n"
     rows = "1.5,oats\n?,rye\n4,rye\n"
-    files = write("t.arff", head + rows), write("t.csv", "depth,label\n" + rows)
+    files = write("t.arff", head + rows), write("t.csv", "depth,Label\n" + rows)
     assert load(data.table, path=files[0]).encoding == load(data.table, path=files[1]).encoding
     with pytest.raises(DminimaxError, match="is an ARFF file that cannot be read"):
         load(data.table, path=write("u.arff", head.replace("real", "string") + rows))

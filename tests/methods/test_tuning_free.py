@@ -51,3 +51,34 @@ def test_an_embedding_table_is_learnt_without_a_large_overshoot(nodes):
         optimizer.step()
         errors.append((table.weight - wanted).square().mean().item())
     assert max(errors) < 25 * errors[0] and errors[-1] < 0.05 * errors[0]
+
+
+PULLS = torch.tensor([[-3.0], [0.0], [1.0], [10.0]])
+
+
+def pulled(optimizer, parameters, steps):
+    """Each node draws all the weights to its own point. The points' mean is 2."""
+    for _ in range(steps):
+        optimizer.zero_grad()
+        sum((each - PULLS).square().sum() for each in parameters).backward()
+        optimizer.step()
+
+
+def on_a_ring(parameters, method, **options):
+    network = dm.Network(dm.graphs.ring(4), **options)
+    return dm.Minimax.for_nodes(parameters, None, method, network, stacked=True)
+
+
+@pytest.mark.parametrize("method", [dm.methods.auto(), dm.methods.gt_gda(0.05)], ids=["auto", "gt"])
+def test_what_is_frozen_on_the_way_stays_where_it_is(method):
+    parameters = [nn.Parameter(torch.zeros(4, 3)) for _ in range(2)]
+    pulled(optimizer := on_a_ring(parameters, method), parameters, 200)
+    before = parameters[1].requires_grad_(False).mean(0)
+    pulled(optimizer, parameters, 200)
+    torch.testing.assert_close(parameters[1].mean(0), before, rtol=0, atol=0.01)
+
+
+def test_the_first_step_is_not_rounded_away_in_bfloat16():
+    parameters = [nn.Parameter(torch.ones(4, 3, dtype=torch.bfloat16))]
+    pulled(on_a_ring(parameters, dm.methods.auto()), parameters, 200)
+    assert parameters[0].float().mean().item() == pytest.approx(2, abs=0.05)

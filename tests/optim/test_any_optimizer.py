@@ -144,6 +144,8 @@ def test_the_command_resumes_what_an_optimizer_keeps_beside_its_parameters(tmp_p
 def test_what_cannot_step_that_way_is_refused_with_the_way_out():
     with pytest.raises(dm.DminimaxError, match=r"wire has no effect.* gradient_tracking"):
         settle(Signed, {}, wire="int8")
+    with pytest.raises(dm.DminimaxError, match="diverges under local_steps"):
+        settle(optim.Rprop, {}, local_steps=4)
     with pytest.raises(dm.DminimaxError, match="LBFGS cannot take a plain step"):
         dm.Minimax.from_optimizers(optim.LBFGS([start()]), None, dm.Network(dm.graphs.ring()))
 

@@ -135,6 +135,7 @@ def test_predict_a_warm_start_and_the_libraries_agree_with_the_trainer(name, tas
     for number, start in enumerate(["runs/first", Path(trial.export("pt")).absolute()]):
         trial.train(f"warm{number}", 5, steps=0, init_from=start)
         assert_close(trial.outputs[-1], before)
+    assert_close(values_of(dm.predict("runs/warm1", trial.file, **keys)), trial.expected)
     if name in ("ours", "a user's", "our cnn"):
         return
     for form in ["pretrained", *["peft"] * ("lora" in trial.problem)]:

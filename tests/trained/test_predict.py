@@ -115,6 +115,27 @@ def test_a_warm_start_keeps_the_scaling_and_the_classes_through_a_resume(tmp_pat
     assert measured["test_accuracy"] == summary["test_accuracy"]
 
 
+def test_a_frame_is_read_as_a_file_is_and_gets_labels_like_its_own():
+    lines = [f"{n}.000;{('no', 'yes')[n % 2]};{int(n > 20)}" for n in range(1, 41)]
+    Path("t.csv").write_text("\n".join(["pay;owns;label", *lines]))
+    fit("t.csv", data={"decimal": "comma"})
+    frame = pd.DataFrame({"id": [7, 8], "pay": ["39.000", "2.000"], "owns": [True, False]})
+    found = dm.predict("run", frame.set_index("id", drop=False))
+    assert found.prediction.to_dict() == {7: 1, 8: 0}
+    np.testing.assert_allclose(found, dm.predict("run", "t.csv").iloc[[38, 1]], rtol=1e-5)
+
+
+def test_a_warm_start_on_another_target_takes_its_scale(caplog):
+    frame = plots("t.csv").assign(label=lambda each: 1e5 * each.depth)
+    for name in ("label", "dose"):
+        frame.set_axis(["depth", "soil", name], axis=1).to_csv(f"{name}.csv", index=False)
+        frame["label"] = frame.depth / 100
+    fit("label.csv", "first", data={"task": "regression"})
+    data = {"task": "regression", "label": "dose"}
+    assert fit("dose.csv", data=data, init_from="first", steps=0)["test_mse"] < 0.01
+    assert "dose gets a scale of its own" in caplog.text
+
+
 def test_a_warm_start_that_would_change_a_meaning_is_refused():
     plots("t.csv", ("fit", "sick"))
     fit("t.csv", "first", {"name": "auc", "model": "linear", "positive": "fit"}, steps=0)

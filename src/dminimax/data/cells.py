@@ -75,7 +75,7 @@ class Cells:
 
 
 def from_frame(origin: object, frame: Any, dialect: Dialect | None = None, first: int = 1) -> Cells:
-    frame = frame.reset_index(drop=all(name is None for name in frame.index.names))
+    frame = frame.reset_index(drop=all(name is None or name in frame for name in frame.index.names))
     frame.index += first
     named = frame.set_axis(distinct(map(str, frame.columns)), axis=1)
     return Cells(origin, named, dialect or Dialect(), "row")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dminimax.data.names import fold
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema
 from dminimax.data.standardisation import is_one_number, moments_of, pool
@@ -98,13 +99,19 @@ def total(
         span=schema.span,
         standardisation=standardisation,
         text=schema.text,
+        label=schema.roles.get("label"),
         target=target,
         has_first_split=bool(known and known.has_first_split),
     )
     if known and known.standardisation and standardisation:
         encoding = encoding.updated(standardisation=known.standardisation)
-    if known and known.target and target:
-        encoding = encoding.updated(target=known.target, output=known.output)
+    if known and bool(known.target) == bool(target):
+        if target and known.label and encoding.label and fold(known.label) != fold(encoding.label):
+            schema.notes.append(
+                f"the model predicts {known.label}, so {encoding.label} gets a scale of its own"
+            )
+        else:
+            encoding = encoding.updated(target=known.target, output=known.output)
     return {
         "encoding": encoding,
         "measured": measured,

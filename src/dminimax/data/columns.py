@@ -1,5 +1,6 @@
 """A table's feature columns: each holds numbers, dates or categories, perhaps with gaps."""
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -132,7 +133,8 @@ def _as_numbers(
                 f"{cells.path}: the column {name!r} has numbers in different units, such as "
                 f"{listed}. Convert them, or name the column in data.ignore or data.categorical"
             )
-        if len(units) > 1:
+        is_code = re.fullmatch(r"[a-z]|x\d+", "".join(units))  # as in 4G, or 4x4
+        if len(units) > 1 or (is_code and not must_be and len(texts) <= _MOST_CODES):
             return None
         numbers = list(map(cells.number, texts))
     is_word = np.array([number is None for number in numbers])

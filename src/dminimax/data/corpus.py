@@ -30,6 +30,8 @@ class Corpus:
     """Whether the user has listed the classes, so that no odd set of them is questioned."""
     roles: dict[str, str] = field(default_factory=dict)
     """A table's "label", "group" and "text" columns, as its header spells them."""
+    target_unit: dict[str, str] = field(default_factory=dict)
+    """By the name of its column."""
     notes: list[str] = field(default_factory=list)
     """What was skipped or looks odd, for the user to be told."""
 

@@ -141,7 +141,10 @@ class Unlabelled:
                 f"the data must be a file or a DataFrame, not {type(source).__name__}"
             )
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame({roles.text: source})
-        dialect, starts = Dialect(dates=reader.dates), range(0, max(1, len(frame)), rows)
+        dialect, starts = (
+            Dialect(reader.mark or ".", reader.dates),
+            range(0, max(1, len(frame)), rows),
+        )
         return (
             from_frame("the DataFrame", frame[at : at + rows], dialect, at + 1) for at in starts
         )

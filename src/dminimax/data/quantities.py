@@ -19,7 +19,7 @@ def split_unit(text: str) -> tuple[str, str]:
     if found["before"] and found["after"]:  # as in $5k
         unit += found["after"]
     sign = "-" if found["open"] else found["sign"] or ""  # accountants put a loss in brackets
-    unit = unit.casefold().rstrip(".")
+    unit = (unit if re.match("[mM][A-Z]", unit) else unit.casefold()).rstrip(".")  # mW is no MW
     return sign + found["number"], unit.removesuffix("s") if len(unit) > 3 else unit
 
 

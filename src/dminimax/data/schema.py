@@ -13,6 +13,7 @@ from dminimax.data.sparse import SparseRows
 from dminimax.data.standardisation import (
     count_gaps,
     count_strays,
+    is_one_number,
     kinds_of,
     unite_kinds,
     unite_units,
@@ -70,6 +71,9 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
                 check_table(name, table, model) if model else (count_gaps(table, columns), {})
             )
             notes += table_notes(name, gaps, strays)
+    if known and known.standardisation:
+        theirs = known.standardisation.get("units", {})
+        unite_units([(_MODEL, theirs), (corpus.origin, corpus.target_unit)])
     if isinstance(inputs, Tokens):
         text = describe_tokenizer(inputs.tokenizer, corpus.roles["text"])
         require_same_tokens(known.text if known else None, text, _MODEL, corpus.origin)
@@ -91,7 +95,7 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
         },
         notes=notes,
         roles=corpus.roles,
-        units=units,
+        units=units | corpus.target_unit,
         missing=inputs.missing if isinstance(inputs, Columns) else [],
         text=text,
         has_stated_classes=corpus.has_stated_classes,
@@ -103,7 +107,12 @@ def check_table(
 ) -> tuple[dict[str, int], dict[str, int]]:
     """That it has the model's columns. Returns the counts of its gaps, and of its far values."""
     kinds, units = model["columns"], model.get("units", {})
-    unite_kinds([(_MODEL, kinds), (origin, kinds_of(table))])
+    own, agreed = kinds_of(table), {fold(name): kind for name, kind in kinds.items()}
+    for name, column in table.by_name.items():  # true and false are yes and no
+        kind = agreed.get(fold(name))
+        if kind and is_one_number(kind) and np.isin(np.nan_to_num(column.values), (0, 1)).all():
+            own[name] = own[name] or kind
+    unite_kinds([(_MODEL, kinds), (origin, own)])
     theirs = {name: units.get(name, "") for name in kinds if kinds[name] is None}
     unite_units([(_MODEL, theirs), (origin, units_of(table))])
     return count_gaps(table, kinds), count_strays(table, model)
@@ -113,7 +122,7 @@ def table_notes(origin: str, gaps: Mapping[str, int], strays: Mapping[str, int])
     notes = []
     for cause, counts in (
         ("missing values and unknown categories are imputed by the training mean", gaps),
-        ("some values are over 100 deviations from the training mean", strays),
+        ("some values are over 30 deviations from the training mean", strays),
     ):
         parts = [f"{count:,} in {name}" for name, count in counts.items()]
         listed = ", ".join(parts[:20]) + f" and {len(parts) - 20} more columns" * (len(parts) > 20)

@@ -22,7 +22,7 @@ Moments = list[tuple[int, float, float]]
 """For each feature, its count of values, their sum, and their squared distances from their mean."""
 
 _ROWS_AT_ONCE = 2**14
-_FAR = 100  # deviations
+_FAR = 30  # deviations
 
 
 def kinds_of(columns: Columns) -> Kinds:

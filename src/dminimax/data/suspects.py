@@ -49,9 +49,8 @@ def wild_values(values: np.ndarray) -> list[float]:
 
 def _least_distance(value: float, count: int, rest: np.ndarray) -> float:
     """In multiples of the rest's range."""
-    is_negative_code = value <= -9 and value % (1 if rest[0] >= 0 else 100) == 0
-    if is_negative_code and count > 1:
-        return 0.5 if rest[0] >= 0 else 2
+    if value < 0 and count > 1 and (value % 100 in (0, 1) or value == -9):
+        return 0.5 if rest[0] >= 0 and value < -9 else 2
     if _REPEATED_DIGITS.fullmatch(f"{value:.15g}"):
         return 2
     return 100 if len(rest) >= 10 else np.inf

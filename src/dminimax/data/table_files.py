@@ -41,6 +41,10 @@ class Reader(Options):
             ) from None
         return self
 
+    @property
+    def mark(self) -> str | None:
+        return {"point": ".", "comma": ","}.get(str(self.decimal))
+
     def batches(
         self, path: Path, sought: Sequence[str], as_text: Sequence[str], rows: int | None = None
     ) -> Iterator[Cells]:
@@ -75,7 +79,7 @@ class Reader(Options):
         dtype = {place: str for place, name in enumerate(names) if fold(name) in texts}
         missing = {place: [""] if place in dtype else MISSING for place in range(len(names))}
         seen = [cell for row in body for cell in row.cells]
-        decimal = {"point": ".", "comma": ","}.get(str(self.decimal)) or _decimal_mark(seen)
+        decimal = self.mark or _decimal_mark(seen)
 
         def parse() -> Iterator[Any]:
             types = str if decimal == "," else dtype

@@ -141,11 +141,13 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     if roles.site is not None and first.find(roles.site) is None:
         raise DminimaxError(f"partition.column: {first.path} has no column {roles.site!r}")
     notes = [note for cells in parts for note in _drop_rows(cells, roles, cells is first)]
-    class_names, columns = [UNLABELLED], dict[str, Sequence[Any]]()
+    class_names, columns, unit = [UNLABELLED], dict[str, Sequence[Any]](), dict[str, str]()
     if roles.task == "regression":
         targets = [read_targets(c, c.require("label", roles.label), roles.stated) for c in parts]
         pairs = zip(parts, targets, strict=True)
-        unite_units([(str(cells.path), {roles.label: each.unit}) for cells, each in pairs])
+        unit = {roles.label: ""} | unite_units(
+            [(str(c.path), {roles.label: t.unit}) for c, t in pairs]
+        )
         columns["targets"] = [each.values for each in targets]
         columns["labels"] = [np.zeros(len(cells.frame)) for cells in parts]
     else:
@@ -182,6 +184,7 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
             for role in ("label", "group", "text")
             if (name := getattr(roles, role)) is not None
         },
+        target_unit=unit,
         notes=notes,
     )
 

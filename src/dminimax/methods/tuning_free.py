@@ -113,7 +113,8 @@ def auto(**shared: Unpack[Shared]) -> Method:
 def _travel(player: Player) -> dict[str, Tensor]:
     if player.updates == 1:  # the point may have been loaded since the state was made
         size = _summed(torch.square, player.point).sqrt()
-        return {"start": player.point, "reach": _FIRST_REACH * (1 + size)}
+        share = max(_FIRST_REACH, torch.finfo(player.point.dtype).eps)  # less would round away
+        return {"start": player.point, "reach": share * (1 + size)}
     slope = _summed(lambda m, z, z0: (z - z0).mul_(m), player.momentum, player.point, player.start)
     steepness = player.steepness.lerp(slope.abs(), _TREND_RATE)
     slope = player.slope.lerp(slope if player.name == "x" else -slope, _TREND_RATE)

@@ -153,6 +153,8 @@ class Engine:
         if self._is_retired and not self.is_averaged:
             with contextlib.suppress(Interrupted):  # then the next call does it
                 self.executor.replace_by_mean(self.group.means)
+                for name in self.executor.state.transient:  # a sum never evens the trackers out
+                    self.executor.state.tensors[name].zero_()
                 self._is_retired = False
 
     def load(self, state: Any) -> None:

@@ -51,12 +51,20 @@ class Gradient:
         player, spans = self.player, []
         for span, tensor in zip(player.spans, self.spans, strict=True):
             if decay := decays[span.group]:
-                point, first = player.rows[:, span.columns], span.columns.start
-                tensor = tensor.add(point, alpha=decay)
-                for index in span.members:
-                    if not player.holders[0][index].requires_grad:
-                        tensor[:, player.edges[index] - first : player.edges[index + 1] - first] = 0
+                tensor = tensor.add(player.rows[:, span.columns], alpha=decay)
             spans.append(tensor)
+        return self._with(spans).without_frozen()
+
+    def without_frozen(self) -> "Gradient":
+        player, spans = self.player, list(self.spans)
+        for number, span in enumerate(player.spans):
+            frozen = [i for i in span.members if not player.holders[0][i].requires_grad]
+            spans[number], first = (
+                spans[number].clone() if frozen else spans[number],
+                span.columns.start,
+            )
+            for index in frozen:
+                spans[number][:, player.edges[index] - first : player.edges[index + 1] - first] = 0
         return self._with(spans)
 
     def _with(self, spans: Sequence[Tensor]) -> "Gradient":

@@ -25,6 +25,11 @@ def sums_gradients(method: Method, options: GossipOptions, graph: Graph) -> bool
         return False
     asked = [*options.model_dump(exclude_defaults=True), *["link_loss"] * graph.loses_links]
     for own in (method.of(player) for player in "xy" if asked):
+        if getattr(own, "optimizer", None) is torch.optim.Rprop and options.local_steps > 1:
+            raise DminimaxError(
+                "Rprop lengthens its steps while the gradient keeps its sign, as it does between "
+                "exchanges, so it diverges under local_steps. Use links=slow without them"
+            )
         # torch's own keep no copy of the weights, to which they could go back after each gossip.
         if (
             isinstance(own, TorchOptimizer)

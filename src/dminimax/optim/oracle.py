@@ -178,4 +178,5 @@ class _Tracker:
         if self._rate < 1:  # the quick part of the gradient was left out, and stays on its node
             parts = zip(spans, gradient.spans, self._previous_spans, strict=True)
             spans = [(own - mean).add_(tracker) for tracker, own, mean in parts]
-        return Gradient(self._player, spans, is_local=False)
+        # A tracker remembers the gradients of what has been frozen since.
+        return Gradient(self._player, spans, is_local=False).without_frozen()

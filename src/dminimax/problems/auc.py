@@ -47,6 +47,7 @@ class AUC(Supervised):
         shares = shares_of(class_counts, class_shares)
         is_positive = positive_mask(positive, numbered(len(shares), class_names), shares)
         super().__init__(shape, ["score"], bounded, None, model)
+        self.output = known.output if (known := model.get("data_encoding")) else None
         self.register_buffer("is_positive", is_positive)
         self._share = float(shares[is_positive].sum())
         self.x.a = nn.Parameter(torch.tensor(0.5))

@@ -52,8 +52,8 @@ def as_latex(comparison: Comparison) -> bytes:
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless it is a plain number."""
-    return f"'{text}" if re.match(r"(?![+-]\d+(\.\d+)?\Z)\s*[=+\-@]", text) else text
+    """A spreadsheet would run a cell that starts like a formula, but for a number or a sign."""
+    return f"'{text}" if re.match(r"(?![+-](\d+(\.\d+)?)?\Z)\s*[=+\-@]", text) else text
 
 
 def _escaped(text: str) -> str:

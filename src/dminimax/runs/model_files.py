@@ -112,6 +112,7 @@ def _from_format_1(run: RunFolder) -> dict[str, Any]:
         "span": data.get("span"),
         "standardisation": table and {"columns": dict.fromkeys(table["features"])} | table,
         "text": {"column": str(source["text"])} if is_text else None,
+        "label": str(source["label"]) if "label" in source else None,
         "target": target,
         "output": target and (target["scale"], target["mean"]),
         "has_first_split": True,

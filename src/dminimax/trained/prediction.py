@@ -1,6 +1,7 @@
 """A trained model's answers for inputs that have no labels."""
 
 import logging
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -81,7 +82,7 @@ def answer_names(problem: Problem, encoding: Encoding) -> list[str]:
 def _write(frames: Iterator["DataFrame"], stream: Any) -> int:
     count = 0
     for frame in frames:
-        for name, cells in frame.select_dtypes(exclude="number").items():
+        for name, cells in frame.select_dtypes(exclude=["number", "bool"]).items():
             frame[name] = cells.map({cell: inert(str(cell)) for cell in cells.dropna().unique()})
         header = not count and list(map(inert, frame.columns))
         frame.to_csv(stream, header=header, index=False, lineterminator="\n")
@@ -111,9 +112,7 @@ def _answers(
                 parts.append(_answer(problem, feed, samples, rows, len(names)))
                 progress.update(len(rows))
             values = np.concatenate(parts)
-            columns = {
-                "prediction": np.array(names, dtype=object)[values.argmax(1)] if names else values
-            }
+            columns = {"prediction": _as_labels(names)[values.argmax(1)] if names else values}
             columns |= {f"probability_{name}": values[:, at] for at, name in enumerate(names)}
             for name in kept.keys() & columns.keys():
                 raise DminimaxError(
@@ -122,6 +121,14 @@ def _answers(
             yield pd.DataFrame(kept | columns)
     for note in source.notes:
         _logger.warning("%s", note)
+
+
+def _as_labels(names: list[str]) -> np.ndarray:
+    """As pandas would read them, so that they can be compared with a frame's own."""
+    if names == ["False", "True"]:
+        return np.array([False, True])
+    are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,14}", name) for name in names)
+    return np.array(names, dtype=np.int64 if are_whole else object)
 
 
 def _explained(source: Unlabelled) -> Iterator[Any]:

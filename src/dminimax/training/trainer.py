@@ -130,6 +130,8 @@ class Trainer:
             self._published = self.position
 
     def calibrate(self) -> tuple[float, float] | None:
+        if self.step == 0 and self.job.encoding and self.job.encoding.output:  # of init_from
+            return self.job.encoding.output
         with self.processes.aborting_on_error():
             return calibrate(self.scorer)
 
