@@ -69,7 +69,7 @@ def _status(pid: int | str) -> tuple[str, int]:
 
 def freeze_when(pid: int, condition: Callable[[int], bool]) -> bool:
     """Leave the process stopped at a moment when the condition holds. False if it ended first."""
-    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+    with contextlib.suppress(OSError):  # /proc fails in several ways for a process that is ending
         while _status(pid)[0] not in ("gone", "Z"):
             if condition(pid):
                 os.kill(pid, signal.SIGSTOP)

@@ -105,7 +105,10 @@ def test_fair_nears_its_constraint(method):
     table = pd.DataFrame(rng.normal(size=(1000, 2)) + np.outer(group, [1.5, 0]), columns=["a", "b"])
     table["label"] = (rng.random(1000) < expit(3 * (table.a + table.b))).astype(int)
     table.assign(group=group).to_csv("t.csv", index=False)
-    summary = with_data("fair", {"name": "table", "path": "t.csv", "group": "group"}, method, 350)
+    # On the rows that it constrains: a fifth of them would add a sampling error of 0.04.
+    data = {"name": "table", "path": "t.csv", "test_path": "t.csv", "group": "group"}
+    keys = {"lr_schedule": "cosine"} if method == "auto" else {}  # its last iterate swings
+    summary = with_data("fair", data, method, 350, **keys)
     assert summary["parity_gap"] <= 0.06 and summary["test_accuracy"] >= 0.7
 
 

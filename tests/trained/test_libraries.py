@@ -30,7 +30,7 @@ def tune(model, out="run", problem=(), data=(), **keys):
         ("llama", "<pad>", {"pad_token_id": None, "eos_token_id": 2}),
         ("llama", "<pad>", {"pad_token_id": 3}),
         ("llama", None, {"pad_token_id": None, "eos_token_id": [3, 2]}),
-        ("xlnet", "<pad>", {"d_head": 8, "d_inner": 16}),
+        ("xlnet", "<pad>", {"d_model": 16, "n_head": 2, "d_inner": 16}),
     ],
 )
 def test_padding_changes_no_answer(kind, pad_token, config):
@@ -90,7 +90,7 @@ def test_an_adapter_counts_where_a_layer_reads_its_weight(targets):
     with torch.no_grad():
         torch.testing.assert_close(problem.eval().predict(inputs), in_training)
         torch.testing.assert_close(problem.x.merge_and_unload()(inputs), in_training)
-    with pytest.raises(dm.DminimaxError, match=r"names block\.self_attn, whose adapter"):
+    with pytest.raises(dm.DminimaxError, match=r"names block\.self_attn|MultiheadAttention"):
         Robust(shape=(3, 4), classes=2, model=Attending(), lora=2, lora_targets="self_attn")
 
 

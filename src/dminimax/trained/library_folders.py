@@ -15,6 +15,7 @@ from dminimax.problems.adapters import as_peft_has_them
 from dminimax.problems.network import TARGET, Network
 from dminimax.problems.supervised import Supervised
 from dminimax.trained.model import TrainedModel
+from dminimax.training.weights import UNUSED_HEAD
 
 _BILINEAR, _BICUBIC = 2, 3  # as PIL numbers them
 
@@ -69,7 +70,7 @@ def _require_published_base(model: TrainedModel, player: str, module: Any) -> No
         published = getattr(fresh, player).state_dict()
     trains = {name for name, parameter in module.named_parameters() if parameter.requires_grad}
     frozen = {k: v for k, v in module.state_dict().items() if k not in trains}
-    heads = (".modules_to_save.", ".original_module.")
+    heads = (".modules_to_save.", UNUSED_HEAD)
     if model.config["problem"].get("pretrained") is False or any(
         not torch.equal(value, published[name]) and not any(part in name for part in heads)
         for name, value in frozen.items()

@@ -104,7 +104,7 @@ def _traced(problem: Problem, encoding: Encoding) -> Any:
         example = torch.rand(2, *(encoding.shape or ()))
     is_prepared = encoding.standardisation or encoding.reads_images
     named = example if isinstance(example, dict) else {"/" * bool(is_prepared) + "inputs": example}
-    module, rows = _Answering(problem, list(named)), torch.export.Dim("rows")
+    module, rows = _Answering(problem, list(named)), torch.export.Dim("rows", max=2**31)
     axes = {0: rows} | ({1: torch.export.Dim.AUTO} if len(named) > 1 else {})
     with torch.no_grad(), _silence():
         output = "probabilities" if module(*named.values()).ndim == 2 else "prediction"
@@ -115,7 +115,6 @@ def _traced(problem: Problem, encoding: Encoding) -> Any:
                 input_names=list(named),
                 output_names=[output],
                 dynamic_shapes=((axes,) * len(named),),
-                opset_version=18,
                 dynamo=True,
             )
         except Exception as error:  # the tracer and the translator raise many kinds

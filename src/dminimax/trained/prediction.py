@@ -1,5 +1,6 @@
 """A trained model's answers for inputs that have no labels."""
 
+import contextlib
 import logging
 import re
 import sys
@@ -63,7 +64,8 @@ def write_predictions(
 ) -> None:
     frames = _answers(model, overrides, file, keep)
     if out is None:
-        _write(frames, sys.stdout)
+        with contextlib.suppress(BrokenPipeError):  # as for `head`
+            _write(frames, sys.stdout)
         return
     if (target := Path(out).expanduser()).exists():
         raise DminimaxError(f"{target} exists already; remove it, or choose another --out")

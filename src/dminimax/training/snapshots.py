@@ -11,7 +11,7 @@ from dminimax.comm.registry import Registry
 from dminimax.errors import DminimaxError
 from dminimax.optim.parameters import checksum
 from dminimax.problem import Problem
-from dminimax.training.weights import copied, norm_of
+from dminimax.training.weights import UNUSED_HEAD, copied, norm_of
 
 
 class Snapshots:
@@ -52,6 +52,8 @@ class Snapshots:
 
     def _load(self, node: int, saved: Mapping[str, Any]) -> None:
         for name, norm in saved["frozen"].items():
+            if UNUSED_HEAD in name:
+                continue
             own = self._frozen[node].get(name)
             if own is None or not math.isclose(self._at_start[own][1], norm, rel_tol=1e-6):
                 raise DminimaxError(

@@ -17,6 +17,8 @@ from dminimax.problem import Problem
 from dminimax.problems.supervised import Supervised
 from dminimax.runs.model_files import Players, SavedModel, as_model, model_file, read_model
 
+UNUSED_HEAD = ".original_module."  # peft keeps it beside the copy that trains
+
 
 def plain_players(problem: Problem, without: Collection[str] = ()) -> Players:
     """Copies on the CPU. `without` has names such as "x.weight"."""
@@ -43,7 +45,7 @@ def published_norms(problem: Problem, start: SavedModel | None) -> dict[str, flo
     return {
         name: norm_of(own)
         for name, own in problem.x.named_parameters(remove_duplicate=False)
-        if problem.shares_frozen and not own.requires_grad and ".original_module." not in name
+        if problem.shares_frozen and not own.requires_grad and UNUSED_HEAD not in name
         if name not in given or torch.equal(given[name].to(own), own)
     }
 
