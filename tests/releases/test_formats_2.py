@@ -5,20 +5,17 @@ again. Its runs have lost their last checkpoint, so a resume repeats steps 4 to 
 """
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
 from commands import assert_same_run, model, rows, train
+from releases.archives import unpack
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("formats-2")
-    with tarfile.open(Path(__file__).with_name("frozen-2.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpack("frozen-2.tar.xz", folder)
 
 
 @pytest.mark.parametrize("name", ["adamw", "dadast_adam_gt"])

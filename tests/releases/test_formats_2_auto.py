@@ -5,18 +5,14 @@ frozen-2-auto.tar.xz was written by release 1.0.0, and is never to be made again
 release's `links=slow`.
 """
 
-import tarfile
-from pathlib import Path
-
 import pytest
 from commands import dminimax, rows, train
+from releases.archives import unpack
 
 
 @pytest.fixture
 def frozen(tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-2-auto.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("frozen-2-auto.tar.xz", tmp_path)
 
 
 @pytest.mark.parametrize("name", ["auto", "auto_adam", "pair"])

@@ -5,20 +5,17 @@ again. Its runs have lost their last checkpoint, so a resume repeats steps 4 to 
 """
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
 from commands import assert_same_run, dminimax, model, rows, train
+from releases.archives import unpack
 from sites import Sites
 
 
 @pytest.fixture
 def frozen(tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-2-links.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("frozen-2-links.tar.xz", tmp_path)
 
 
 @pytest.mark.slow

@@ -4,18 +4,15 @@ frozen-2-optimizers.tar.xz was written by release 1.0.0, and is never to be made
 three nodes, and a checkpoint after step 3.
 """
 
-import tarfile
-from pathlib import Path
-
 import torch
 from commands import model, train
+from releases.archives import unpack
 
 from dminimax.problems.quadratic import _draw_quadratic
 
 
 def test_it_takes_the_centralized_step_from_the_mean_of_its_nodes_states(tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-2-optimizers.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("frozen-2-optimizers.tar.xz", tmp_path)
     (saved,) = tmp_path.glob("adadelta/checkpoints/*/*.pt")
     nodes = torch.load(saved, weights_only=True)["optimizer"]["nodes"].values()
     x, y, squares = (sum(own[key] for own in nodes) / 3 for key in ("x", "y", "square_avg_x"))

@@ -7,22 +7,20 @@ numeric id, a wild code, dates, percentages, a missing group, a tiny group and t
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from commands import dminimax, model, rows, train
+from releases.archives import unpack
 
 import dminimax as dm
 
 
 @pytest.fixture
 def frozen(tmp_path, in_tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-2-tables.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("frozen-2-tables.tar.xz", tmp_path)
 
 
 @pytest.mark.parametrize(("name", "metric"), [("groups", "test_accuracy"), ("sizes", "test_mse")])

@@ -5,12 +5,11 @@ their last checkpoint, so a resume repeats steps 4 to 6.
 """
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
 from commands import assert_same_run, train
+from releases.archives import unpack
 from sites import Sites
 
 import dminimax as dm
@@ -18,9 +17,7 @@ import dminimax as dm
 
 @pytest.fixture
 def frozen(tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-3.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
-    return tmp_path
+    return unpack("frozen-3.tar.xz", tmp_path)
 
 
 @pytest.mark.parametrize("name", ["slow", "local", "int8"])

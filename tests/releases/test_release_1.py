@@ -6,13 +6,12 @@ their last checkpoint, so a resume repeats steps 4 to 6.
 
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
 from commands import assert_same_run, rows, train
 from releases import program_1
+from releases.archives import unpack
 
 from dminimax.gossip import gossip
 
@@ -25,9 +24,7 @@ RUNS = ["gan", *(f"{name}/{job}" for name, jobs in SWEEPS.items() for job in ran
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release-1")
-    with tarfile.open(Path(__file__).with_name("frozen-1.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+    return unpack("frozen-1.tar.xz", folder)
 
 
 @pytest.fixture(scope="module")

@@ -5,18 +5,16 @@ lost its last checkpoint, so a resume repeats steps 4 to 6.
 """
 
 import shutil
-import tarfile
-from pathlib import Path
 
 import pandas as pd
 from commands import assert_same_run, train
+from releases.archives import unpack
 
 import dminimax as dm
 
 
 def test_it_predicts_resumes_and_starts_another_run(tmp_path, in_tmp_path):
-    with tarfile.open(Path(__file__).with_name("frozen-3-folder.tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack("frozen-3-folder.tar.xz", tmp_path)
     run = shutil.copytree(tmp_path / "scored", tmp_path / "run")
     assert "after step 3" in train(tmp_path, "out=run", "resume=auto").succeeded().output
     assert_same_run(run, tmp_path / "scored", 1e-9)
