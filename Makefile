@@ -41,5 +41,5 @@ $(VENV)/.installed: pyproject.toml | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/.installed-dev: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install -e ".[dev,inception,sweeps,transformers,timm,peft,onnx,datasets]"
+	$(VENV)/bin/pip install -e ".[dev,inception,sweeps,transformers,timm,peft,onnx,datasets,privacy]"
 	touch $@ $(VENV)/.installed

@@ -16,19 +16,19 @@ defaults:
 nodes: null             # the checkpoint's, the problem's or the graph's; else one a process, or 4
 procs: null             # torchrun's world size, else 1
 procs_per_node: 1       # processes that average their gradients and act as one node
-steps: 1000
+steps: null             # 1000, or what a table's size calls for
 batch_size: 32          # per node, times procs_per_node
 seed: 0
 dtype: float32          # or float64
 autocast: false         # run the loss in bfloat16
 device: auto            # cpu, cuda, or auto: the local rank's GPU if there is one
-weighting: equal        # or samples: a node counts by the size of its shard
+weighting: null         # equal, or samples: by a node's size, as under fair and privacy.epsilon
 batch_nodes: null       # one vmap over a process's nodes; null leaves it to the problem
 cuda_graph: false       # replay that vmap's forward and backward pass as one CUDA graph
 loader_workers: 2       # DataLoader processes for data that is streamed
 
 accumulate: 1           # batches behind each gradient
-lr_schedule: constant   # or cosine or linear, down to zero at the last step
+lr_schedule: null       # constant, or cosine or linear down to zero; linear for a table's default model
 warmup: 0               # steps in which the stepsizes rise linearly
 validation: null        # the share of the training samples to hold out, such as 0.1
 best: null              # a metric, such as auc: keep the best model in best.pt
@@ -36,6 +36,14 @@ patience: null          # stop after this many evaluations with no new best
 ema: null               # a decay, such as 0.99: evaluate and save the moving average
 init_from: null         # a run's folder, or a file of weights
 
+alone: false            # also train each site alone, and say who gained
+fine_tune: null         # steps of a last fine-tuning at each site, which is kept if it helps
+privacy:
+  masks: true           # sums of counts, metrics and sketches show only their totals
+  min_rows: null        # 5: the fewest rows at a site behind a name or a column's sums
+  epsilon: null         # differential privacy for each row, such as 3
+  delta: null           # 1e-5
+  clip_norm: null       # 1: the longest that one row's gradient may be
 links: fast             # or slow, which picks the network's options
 network:                # null is unset; a run's config.yaml has the values that it used
   rank: null            # 0, which is gossip; auto under links=slow, which sums sketches

@@ -22,6 +22,7 @@ LAYERS = [
     {"optim", "problem"},
     {"problems", "data", "reporting"},
     {"runs"},
+    {"privacy"},
     {"training"},
     {"config"},
     {"launch"},
@@ -84,7 +85,7 @@ def test_only_the_groups_and_what_builds_a_job_ask_about_peers():
         ("hydra", {"cli", "config"}),
         ("omegaconf", {"cli", "config"}),
         ("torch.distributed", {"comm"}),
-        ("dminimax.methods", {"methods", "optim", "training", "config", "__init__"}),
+        ("dminimax.methods", {"methods", "optim", "privacy", "training", "config", "__init__"}),
     ],
 )
 def test_who_uses_what(library, users):
@@ -110,7 +111,7 @@ print(*set({HEAVY.split()}) & set(sys.modules))
 @pytest.mark.parametrize(
     ("module", "names"),
     [
-        (dm, "DminimaxError Minimax Network Problem graphs methods predict sets train"),
+        (dm, "DminimaxError Minimax Network Privacy Problem graphs methods predict sets train"),
         (dm.sets, "Ball Box NonNegative Simplex"),
         (
             dm.methods,

@@ -1,7 +1,8 @@
 # @package _global_
-# A classifier under demographic parity between the data's groups.
+# A classifier whose decisions treat the data's groups alike.
 problem:
   _target_: dminimax.problems.Fair
+weighting: samples      # an auditor counts every row alike
 stepsizes:
   constant: [0.1, 0.1]
   extragradient: [0.01, 0.01]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from dminimax.launch.from_python import train
     from dminimax.network import Network
     from dminimax.optim.minimax import Minimax
+    from dminimax.privacy.steps import Privacy
     from dminimax.problem import Problem
     from dminimax.trained.prediction import predict
 
@@ -16,6 +17,7 @@ __all__ = [
     "DminimaxError",
     "Minimax",
     "Network",
+    "Privacy",
     "Problem",
     "graphs",
     "methods",
@@ -28,6 +30,7 @@ _HOMES = {
     "DminimaxError": "errors",
     "Minimax": "optim.minimax",
     "Network": "network",
+    "Privacy": "privacy.steps",
     "Problem": "problem",
     "predict": "trained.prediction",
     "train": "launch.from_python",

@@ -42,6 +42,7 @@ class Encoding(BaseModel):
         positive: the classes that `auc` or `fair` takes for positive.
         output: (factor, offset), which take a single output to the target's units, or to the
             log-odds of a positive class.
+        rows: the first run's training samples, by which a table's default model is sized.
         has_first_split: rows are skipped and held out as release 1.0.0 did, so that a run of
             that release never trains on its test rows.
     """
@@ -59,6 +60,7 @@ class Encoding(BaseModel):
     target: dict[str, float] | None = None
     positive: list[str] | None = None
     output: tuple[float, float] | None = None
+    rows: int | None = None
     has_first_split: bool = False
 
     @classmethod

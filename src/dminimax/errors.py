@@ -19,6 +19,13 @@ class LostContact(DminimaxError):
     """Another process stopped answering, so the process group is of no further use."""
 
 
+class FailedElsewhere(DminimaxError):
+    """Another site has failed, and its message stays there."""
+
+    def __init__(self, who: str) -> None:
+        super().__init__(f"{who} has failed; its own output says why")
+
+
 class Diverged(DminimaxError):
     """Gradients or parameters are no longer finite. It is raised on every rank."""
 

@@ -21,7 +21,7 @@ from dminimax.gossip.gossip import Gossip, first_tag, last_tag
 from dminimax.gossip.options import LinkSpeed, gossip_options
 from dminimax.gossip.plan import Plans
 from dminimax.graphs import Graph
-from dminimax.settings.options import Count, checked
+from dminimax.settings.options import Count, Flag, checked
 
 
 class Network:
@@ -50,6 +50,7 @@ class Network:
         deadline: seconds of silence after which a peer is dropped; 3 by default.
         start_timeout: seconds to wait for absent peers at the start; 60 by default.
         quorum: the fewest sites that may take a step; by default a majority of `peers`.
+        masks: sums of sketches and of metrics are masked, so that a process learns only totals.
 
     Attributes:
         nodes: the number of nodes in the whole network.
@@ -77,6 +78,8 @@ class Network:
         deadline: float | None = None,
         start_timeout: float | None = None,
         quorum: int | None = None,
+        masks: Flag = True,
+        _alone: bool = False,
     ) -> None:
         if not isinstance(graph, Graph):
             raise DminimaxError(f"Network takes a graph from dminimax.graphs, not {graph!r}")
@@ -91,7 +94,7 @@ class Network:
             "outer_momentum": outer_momentum,
         }
         self._in_flight: list[Gossip] = []
-        self.processes = Processes(timeout)
+        self.processes = Processes(timeout, alone=_alone)
         self.rank, self.procs = self.processes.rank, self.processes.count
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.processes.close)
@@ -103,8 +106,9 @@ class Network:
                 self.nodes: int = graph.n or max(1, self.procs // procs_per_node)
                 self.graph = graph if graph.n else graph.sized(self.nodes)
                 self.options = gossip_options(self.graph, links, **given)
-            self.processes.require_agreement(self.settings() | {"procs_per_node": procs_per_node})
-            parts = self.processes, self.graph, procs_per_node
+            more = {"procs_per_node": procs_per_node, "masks": masks}
+            self.processes.require_agreement(self.settings() | more)
+            parts = self.processes, self.graph, procs_per_node, masks
             self.group: Group = MeshGroup(*parts, roster) if roster else ProcessGroup(*parts)
             on_failure.pop_all()
         atexit.register(self.close)

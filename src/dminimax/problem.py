@@ -25,6 +25,8 @@ class Problem(nn.Module):
     - `node`, `nodes`, `seed`: which node this is, of how many, and the run's seed
     - `class_counts`, `group_counts`: training samples per class and per group, over all nodes
     - `class_shares`, `group_shares`: the same as shares, with nodes weighted as in the objective
+    - `cell_shares`: by group and then by class, if the data has groups
+    - `training_rows`: the training samples of all nodes
     - `class_names`: in the order of the classes' numbers
     - `target_scaling`: in regression, the training targets' `mean` and `scale`; otherwise None
     - `bounded`: whether the inputs are images in [0, 1]

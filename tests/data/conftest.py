@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from dminimax import data
-from dminimax.data.shards import distribute
+from dminimax.data.agreement import Channels
+from dminimax.data.distribution import Distribution
 
 
 @pytest.fixture(autouse=True)
@@ -15,18 +16,18 @@ def private_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def load():
-    """`distribute` on a single process."""
+    """A `Distribution` on a single process."""
 
     def load(source, partition=None, *, nodes=1, seed=0, **options):
-        placement = {"nodes": nodes, "hosted": range(nodes), "gather": lambda value: [value]}
-        return distribute(source, options, partition or data.iid(), seed=seed, **placement)
+        distribution = Distribution(nodes=nodes, hosted=range(nodes), seed=seed)
+        return distribution.of(source, options, partition or data.iid())
 
     return load
 
 
 @pytest.fixture
 def load_apart():
-    """`distribute` with a thread for each node: a future for each, and all that they gathered."""
+    """A `Distribution` with a thread for each node: a future for each, and all that they gathered."""
 
     def load_apart(sources, partition, **options):
         nodes, slots, wire = len(sources), {}, []
@@ -44,9 +45,10 @@ def load_apart():
                 turn.acquire()
                 return replies
 
-            placement = {"nodes": nodes, "hosted": range(node, node + 1), "gather": gather}
+            channels = Channels(gather=gather, total=lambda own: sum(gather(own)))
+            own = Distribution(nodes=nodes, hosted=range(node, node + 1), seed=0, channels=channels)
             with turn:
-                return distribute(sources[node], options, partition, seed=0, **placement)
+                return own.of(sources[node], options, partition)
 
         with ThreadPoolExecutor(nodes) as pool:
             return [pool.submit(run, node) for node in range(nodes)], wire

@@ -15,7 +15,9 @@ _OPTION = re.compile(rf"\+*((?:{'|'.join(COMPONENTS)}|report|stepsizes)\.[\w.]+)
 _TEXT = re.compile(
     r"out|init_from|.*\.(path|test_path|root)|data\.(label|group|text)|partition\.column"
 )
-_TEXTS = re.compile(r"data\.(ignore|categorical|numeric|missing|classes)")
+_TEXTS = re.compile(r"data\.(ignore|categorical|numeric|missing|classes|groups)")
+
+_MAY_BE_LISTS = ("data.path", "data.test_path", "data.group")
 
 
 def is_override(word: str) -> bool:
@@ -32,7 +34,9 @@ def for_hydra(override: str) -> str:
     found = parse(override)
     is_number = found is not None and isinstance(found.value(), int | float)
     is_list = _TEXTS.fullmatch(key_of(key))
-    if is_list and (bare := re.fullmatch(r"\[([^'\"\[\]$]+)\]", value)):
+    if (is_list or key_of(key) in _MAY_BE_LISTS) and (
+        bare := re.fullmatch(r"\[([^'\"\[\]$]+)\]", value)
+    ):
         value = f"[{','.join(quoted(name.strip()) for name in bare[1].split(','))}]"
     elif equals and (found is None or (is_number and (is_list or _TEXT.fullmatch(key_of(key))))):
         value = quoted(value)

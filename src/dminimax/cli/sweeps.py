@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
@@ -40,6 +41,7 @@ class Sweep(Callback):
     def _begin(self, config: DictConfig) -> None:
         with readable_errors():
             self._folder = Path(str(config.hydra.sweep.dir)).absolute()
+            self._is_dry = config.dry_run
             self._report = None if config.dry_run else report_options(config.report)
             _open_swept_options(config.hydra.sweeper)
             starts_afresh = resume_mode(config.resume) == "never" and not config.dry_run
@@ -59,7 +61,15 @@ class Sweep(Callback):
     def end(self) -> None:
         _wait_for_all_ranks()
         self._remove_if_unused()
-        if self._report is not None and exits.is_first_rank() and self._has_runs():
+        if self._is_dry or not (exits.is_first_rank() and self._has_runs()):
+            return
+        from dminimax.reporting.closing import sweep_text
+        from dminimax.reporting.run_folder import find_runs
+
+        print(sweep_text(find_runs([self._folder])), flush=True)
+        if self._report is None:
+            print(f"Next:\n  dminimax report {shlex.quote(str(self._folder))}", flush=True)
+        else:
             from dminimax.reporting.page import report
 
             report([self._folder], **self._report)

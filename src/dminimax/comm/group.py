@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from dminimax.comm.masks import MaskKey, Masks, unmasked
 from dminimax.comm.placement import Placement
 from dminimax.comm.processes import Processes
 from dminimax.comm.registry import Registry
@@ -58,33 +59,44 @@ class Members:
         return route_over(ranks // share, team, share)
 
 
+class Census(Protocol):
+    """Before training, between all the sets of processes, whether they are members or not."""
+
+    def settle(self, topic: str, work: Callable[[], Any]) -> Any:
+        """What `work` returns, unless some set has that already. Only it may call the others."""
+
+    def gather(self, value: Any) -> list[Any]:
+        """Of one value for each set."""
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Of a tensor for each process."""
+
+
 class Group(ABC):
     """`processes` start and end together, and share a run folder. They make the same calls here.
 
     Attributes:
         is_broken: nothing more can be exchanged or summed until `sync`.
         history: a row for each change of the members.
-        ledger: all that `census` has heard, for a resume that needs no absent site.
+        mask_key: None if sums are not masked.
     """
 
     members: Members
+    census: Census
     _asks_first: ClassVar[bool]  # see `Relay`
 
-    def __init__(self, processes: Processes, placement: Placement) -> None:
+    def __init__(self, processes: Processes, placement: Placement, masks: bool) -> None:
         self.processes, self.placement = processes, placement
         self.hosted = placement.hosted(processes.rank)
         self.is_broken = False
         self.history: list[dict[str, Any]] = []
-        self.ledger: dict[tuple[int, int], Any] = {}
+        self.mask_key = MaskKey() if masks else None
+        self._masks: Masks | None = None  # between the seats of the members' route
         self._transports: dict[torch.device, Transport] = {}
 
     @abstractmethod
     def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
         """Whoever differs in these is refused, with the difference named."""
-
-    @abstractmethod
-    def census(self, value: Any) -> list[Any]:
-        """Before training, the value of each set of processes, whether it is a member or not."""
 
     @abstractmethod
     def note(self, call: str, detail: str = "") -> None:
@@ -101,13 +113,17 @@ class Group(ABC):
         """Of a relay, on the CPU, with seats of the members' route. Its wait may raise `Missed`."""
 
     def relay(self, tag: int, words: int, team: Team | None, dtype: DTypeLike = np.int64) -> Relay:
-        """A sum of so many values over the members' links, which is yet to be started."""
+        """A sum of so many values over the members' links, which is yet to be started.
+
+        One of integers is masked.
+        """
         route, open_hop = self.members.route, partial(self._hop, tag)
-        return Relay(words, route, open_hop, asks_first=self._asks_first, team=team, dtype=dtype)
+        mask = self._masks.next(tag) if self._masks and dtype is np.int64 else unmasked
+        return Relay(words, route, open_hop, mask, self._asks_first, team, dtype)
 
     @abstractmethod
     def sum(self, tensor: Tensor) -> Tensor:
-        """Over all processes of all members, or `Interrupted`. It is never partial."""
+        """Over all processes of all members, or `Interrupted`. It is masked, and never partial."""
 
     @abstractmethod
     def gather(self, value: Any) -> list[Any]:

@@ -33,6 +33,11 @@ class World:
 _worlds: dict[dist.ProcessGroup, World] = {}
 
 
+def is_one_host() -> bool:
+    """Whether one launcher has started all the processes."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE", 1)) == launched()[1]
+
+
 def launched() -> tuple[int, int]:
     """This process's rank and the number of processes, without contacting any."""
     if dist.is_initialized():

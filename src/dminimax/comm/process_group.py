@@ -4,10 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from dminimax.comm.group import Group, Members
+from dminimax.comm.integers import total_of
+from dminimax.comm.masks import Masks
 from dminimax.comm.placement import Placement
 from dminimax.comm.processes import Processes
 from dminimax.comm.registry import Part, Registry
@@ -17,18 +20,37 @@ from dminimax.errors import DminimaxError
 from dminimax.graphs import Graph
 
 
+class ProcessCensus:
+    """All the processes are there, so nothing can have been settled without one of them."""
+
+    def __init__(self, add_up: Callable[[Tensor], Tensor]) -> None:
+        self.sum = add_up
+
+    def settle(self, topic: str, work: Callable[[], Any]) -> Any:
+        return work()
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
+
+
 class ProcessGroup(Group):
     _asks_first = True
+    _of_processes: Masks | None = None
 
-    def __init__(self, processes: Processes, graph: Graph, procs_per_node: int) -> None:
-        super().__init__(processes, Placement(graph.size, processes.count, procs_per_node))
+    def __init__(
+        self, processes: Processes, graph: Graph, procs_per_node: int, masks: bool
+    ) -> None:
+        super().__init__(processes, Placement(graph.size, processes.count, procs_per_node), masks)
         self.members = Members(range(graph.size), graph, self.placement, processes.rank)
+        self.census = ProcessCensus(self.sum)
+        if (key := self.mask_key) and processes.count > 1:
+            publics = processes.gather(key.public)
+            self._of_processes = Masks(key, publics, "sums")
+            if key.public in (seats := publics[::procs_per_node]):
+                self._masks = Masks(key, seats, "relays")
 
     def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
         self.processes.require_agreement(facts)
-
-    def census(self, value: Any) -> list[Any]:
-        return [value]
 
     def note(self, call: str, detail: str = "") -> None:
         self.processes.note(call)
@@ -45,7 +67,13 @@ class ProcessGroup(Group):
         return GlooTransfer(self.processes, tag, receives)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        return self.processes.sum(tensor)
+        if (masks := self._of_processes) is None:
+            return self.processes.sum(tensor)
+
+        def add_up(words: np.ndarray) -> np.ndarray:
+            return self.processes.sum(torch.from_numpy(masks.next(0)(words))).numpy()
+
+        return total_of(tensor, add_up)
 
     def gather(self, value: Any) -> list[Any]:
         return self.processes.gather(value)
@@ -68,11 +96,14 @@ class ProcessGroup(Group):
 
 
 class Alone(ProcessGroup):
-    """What is left of a group that is broken: the nodes of its own processes."""
+    """The nodes of a group's own processes, or of one: what is left of it when it is broken."""
 
-    def __init__(self, group: Group) -> None:
-        Group.__init__(self, group.processes, group.placement)
+    def __init__(self, group: Group, *, one_process: bool = False) -> None:
+        processes = Processes(group.processes.timeout, alone=True) if one_process else None
+        Group.__init__(self, processes or group.processes, group.placement, masks=False)
+        self.hosted = group.hosted
         self.members = replace(group.members, nodes=group.hosted)
+        self.census = ProcessCensus(self.sum)
 
     def metrics(self) -> dict[str, float]:
         return {"live_nodes": len(self.hosted)}

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from dminimax.comm.joining import abort_nccl, join, launched, set_timeout
 from dminimax.comm.roll_call import EVERYONE, RollCall
-from dminimax.errors import DminimaxError, LostContact, NoQuorum, first_difference
+from dminimax.errors import DminimaxError, FailedElsewhere, LostContact, NoQuorum, first_difference
 from dminimax.settings.options import Positive
 
 SETUP_SECONDS = 300.0  # hosts load their data at different speeds
@@ -29,14 +29,21 @@ _HEAD = 2**12  # bytes
 
 
 class Processes:
-    """Every wait here ends within `timeout` seconds, with the name of who went silent."""
+    """Every wait here ends within `timeout` seconds, with the name of who went silent.
 
-    def __init__(self, timeout: float) -> None:
-        self.rank, self.count = launched()
+    One that is `alone` ignores the others that were launched with it.
+
+    Attributes:
+        keeps_errors: the others learn that a process has failed, but not its message, which may
+            quote its data.
+    """
+
+    def __init__(self, timeout: float, *, alone: bool = False) -> None:
+        self.rank, self.count = (0, 1) if alone else launched()
         self.timeout = timeout
         self.hosts = [socket.gethostname()]
         self.name_of: Callable[[int], str] = lambda rank: f"rank {rank}"
-        self.failed = False
+        self.failed = self.keeps_errors = False
         self.waited = 0.0  # seconds, for other processes
         self._deferred: DminimaxError | None = None
         if self.count == 1:
@@ -273,6 +280,11 @@ class Processes:
 
     def _raise_deferred(self) -> None:
         own, self._deferred = self._deferred, None
+        if self.keeps_errors:
+            has_failed = self.gather(own is not None)
+            if any(has_failed):
+                raise own or FailedElsewhere(self.describe(has_failed.index(True)))
+            return
         messages = self.gather(own and str(own))
         if own is not None and len(set(messages)) == 1:
             raise own

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import DTypeLike
 from torch import Tensor
 
+from dminimax.comm.masks import Mask
 from dminimax.comm.routes import Route
 from dminimax.comm.team import Team
 from dminimax.comm.transport import Messages, Missed, Transfer
@@ -31,13 +32,13 @@ class Relay:
         words: int,
         route: Route,
         open_hop: Callable[[Messages], Transfer],
-        *,
+        mask: Mask,
         asks_first: bool,
         team: Team | None,
         dtype: DTypeLike = np.int64,
     ) -> None:
         self._words, self._route, self._open_hop, self._team = words, route, open_hop, team
-        self._dtype, self._inwards = dtype, len(route.hops) // 2
+        self._mask, self._dtype, self._inwards = mask, dtype, len(route.hops) // 2
         self._hops, self._width = route.of_sum(words, are_floats=np.dtype(dtype).kind == "f")
         self._is_whole = len(self._hops) == self._inwards
         self._inboxes = [
@@ -50,8 +51,8 @@ class Relay:
         self._done, self._is_missed = 0, False
 
     def start(self, terms: np.ndarray) -> "Relay":
-        """With the sum of the hosted nodes' terms."""
-        seats = self._route.seats
+        """With the sum of the hosted nodes' terms, which it may write over."""
+        seats, terms = self._route.seats, self._mask(terms)
         self._shares = np.zeros((seats, self._width), self._dtype)
         if self._is_whole:
             self._shares[:] = terms

@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import os
 import warnings
-from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,12 @@ from torch import nn
 from dminimax import sets
 from dminimax.comm.mesh.roster import OPTIONS
 from dminimax.comm.processes import SETUP_SECONDS, Processes
+from dminimax.config import sites_data
 from dminimax.config.components import Component, Prebuilt, recorded
 from dminimax.config.description import Description
 from dminimax.config.failures import expected_failure
 from dminimax.config.recipe import Recipe
 from dminimax.data.census import MEMBERS_FACTS
-from dminimax.data.loading import across_sites
-from dminimax.data.partitions import Local
-from dminimax.data.shards import distribute
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs import ring
@@ -34,7 +32,6 @@ from dminimax.reporting.run_folder import read_run
 from dminimax.runs.checkpoints import has_checkpoint
 from dminimax.runs.lock import has_begun
 from dminimax.runs.model_files import SavedModel, encoding_of
-from dminimax.runs.records import read_census
 from dminimax.settings.randomness import seed_globals
 from dminimax.training.job import Job
 from dminimax.training.weights import completed, published_norms, read_start, start_from
@@ -49,19 +46,15 @@ def assemble(
         recipe = Recipe(config, overrides, known)
         torch.set_default_dtype(getattr(torch, recipe.settings.dtype))
         device, description = choose_device(recipe.config["device"]), Description(recipe)
-        if sample and recipe.roster and isinstance(recipe.partition, Local):
-            raise OptionError(
-                "dry_run cannot see the other sites' files, which partition=local needs"
-            )
     processes.require_agreement(description.between_ranks())
     network = Network(ring(processes.count)) if sample else _connect(recipe)
+    processes.keeps_errors = network.processes.keeps_errors = sites_data.is_apart(recipe)
     with contextlib.ExitStack() as on_failure, network.processes.allowing(SETUP_SECONDS):
         on_failure.callback(network.close)
         network.group.agree("settings", description.between_sites())
         is_launched = processes.count == recipe.placement.procs  # a dry run starts no workers
-        hosted = (
-            recipe.placement.hosted(processes.rank) if is_launched else range(recipe.graph.size)
-        )
+        hosted = range(recipe.graph.size)
+        hosted = recipe.placement.hosted(processes.rank) if is_launched or recipe.roster else hosted
         job = _job(recipe, overrides, description, network, hosted, device, sample, start)
         network.group.agree("job", description.between_sites())
         on_failure.pop_all()
@@ -92,6 +85,7 @@ def _connect(recipe: Recipe) -> Network:
         # Threads that outnumber the cores spin for each other.
         torch.set_num_threads(max(1, torch.get_num_threads() // recipe.roster.sites_on_this_host))
     options = {key: config[key] for key in ("peers", *OPTIONS)} | config["network"]
+    options["masks"] = recipe.privacy.masks
     return Network(
         recipe.graph, timeout=settings.timeout, procs_per_node=settings.procs_per_node, **options
     )
@@ -112,42 +106,26 @@ def _job(
     facts: dict[str, Any] = {"nodes": recipe.graph.size, "seed": settings.seed}
     name = shards = None
     if recipe.roster:
-        name = (
-            "peers-"
-            + hashlib.sha256(
-                repr(sorted(description.between_sites().items())).encode()
-            ).hexdigest()[:8]
-        )
+        terms = repr(sorted(description.between_sites().items())).encode()
+        name = f"peers-{hashlib.sha256(terms).hexdigest()[:8]}"
         config["wandb"] = config["wandb"] | {"group": config["wandb"]["group"] or name}
-    with processes.sharing_errors():
-        network.group.ledger = read_census(out) if resumes else {}
+    budget = None if sample else sites_data.open_budget(recipe, network.group)
     if recipe.source is not None:
-        is_local = isinstance(recipe.partition, Local)
-        shards = distribute(
-            recipe.source.target,
-            recipe.source.arguments(),
-            recipe.partition,
-            **facts,
-            hosted=hosted,
-            gather=across_sites(processes.gather, network.group.census)
-            if is_local
-            else processes.gather,
-            separate_disks=recipe.roster is not None,
-            validation=settings.validation,
-            known=recipe.known,
-            loaded=recipe.loaded,
-        )
-        facts |= shards.facts(settings.weighting) | {"data_encoding": shards.encoding}
+        if sample:
+            with processes.sharing_errors():
+                shards = sites_data.check_own_files(recipe, hosted)
+        else:
+            shards = sites_data.load_shards(recipe, network.group, hosted, budget)
+        rows = shards.everybody["training_rows"]
+        shards = replace(shards, encoding=recipe.size_for(shards.encoding, rows))
+        facts |= shards.facts | {"data_encoding": shards.encoding}
+        settings = recipe.settings
+        if budget is not None:
+            rate = min(1.0, recipe.rows_a_step / rows)
+            sites_data.plan_steps(budget, network.group, rate, settings.steps)
 
-    def build_for(node: int, members: Sequence[int]) -> Problem:
-        assert shards is not None
-        try:
-            own = facts | shards.facts(settings.weighting, members)
-            return build_problem(recipe.problem, node, own).to(device)
-        except DminimaxError as error:
-            raise DminimaxError(
-                f"the nodes {list(members)} have no such problem: {error}"
-            ) from error
+    def build_for(node: int, changes: dict[str, Any]) -> Problem:
+        return build_problem(recipe.problem, node, facts | changes).to(device)
 
     with processes.sharing_errors():
         problems = _problems(recipe.problem, hosted[: 1 if sample else None], facts, device)
@@ -175,7 +153,12 @@ def _job(
         projections=projections,
         place=processes.rank % settings.procs_per_node,
         problems=problems,
-        builder=build_for if shards and any(map(recipe.problem.asks_for, MEMBERS_FACTS)) else None,
+        title=recipe.method.name,
+        builder=build_for,
+        follows_members=any(map(recipe.problem.asks_for, MEMBERS_FACTS)),
+        privacy=recipe.privacy,
+        budget=budget,
+        is_apart=processes.keeps_errors,
         shards=shards,
         encoding=encoding,
         published=published,

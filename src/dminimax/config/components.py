@@ -55,7 +55,7 @@ class Component:
             raise DminimaxError(f"{self.group}._target_ must name a class or a function")
         parameters, takes_any = _parameters(self.target)
         if self.group == "data":
-            parameters.setdefault("task", None)
+            parameters = dict.fromkeys(("task", "classes", "groups")) | parameters
         for key in self.options:
             if key not in parameters and not takes_any:
                 raise DminimaxError(

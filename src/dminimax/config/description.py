@@ -8,6 +8,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from dminimax.config import sizing
 from dminimax.config.components import Prebuilt, recorded
 from dminimax.config.recipe import Recipe
 from dminimax.data.shards import Shards
@@ -17,9 +18,12 @@ from dminimax.encoding import Encoding
 _OF_A_HOST = {"data", "graph", "wandb", "device", "out", "peers", "loader_workers", "init_from"}
 _OF_NO_EFFECT = {"procs", "resume", "timeout", "start_timeout", "keep_checkpoints", "objective"}
 _OF_NO_EFFECT |= {"batch_nodes", "cuda_graph"}
-_OF_A_SITE = {"node", "procs_per_node"}
+_OF_A_SITE = {"node", "procs_per_node", "alone", "fine_tune", "privacy.min_rows"}
 _OF_AN_ATTEMPT = {"steps", "patience", "links", "deadline", "quorum", "gradient_samples"}
-_OF_AN_ATTEMPT |= {"log_every", "eval_every", "checkpoint_every"}
+_OF_AN_ATTEMPT |= {"log_every", "eval_every", "checkpoint_every", "alone", "fine_tune"}
+_OF_AN_ATTEMPT |= {"privacy.masks", "privacy.min_rows"}
+
+OWN_DATA = "the fingerprint of this site's data"
 
 
 class Description:
@@ -43,27 +47,35 @@ class Description:
                 if isinstance(value, int | float | str) and value == value
                 if key not in ("training", "_is_known_to_fit")
             }
-        self._sets = {key for key in self._config if key.startswith("project_")}
+        self._open = {"project_x", "project_y", *sizing.KEYS}
+        self._own: dict[str, str] = {}
 
     def complete(self, shards: Shards | None, start: str | None) -> None:
-        """Once the problem has said which sets are its own. `start` stands for `init_from`."""
-        self._sets = set()
-        self._found |= {"the fingerprint of data": shards and shards.fingerprint}
+        """Once the data and the problem have settled the rest. `start` is for `init_from`."""
+        self._open = set()
+        self._found |= shards.identity if shards else {"the fingerprint of data": None}
         self._found["the weights of init_from"] = start
-        self._found |= scaling_of(shards.measured) if shards else {}
+        self._found |= scaling_of(shards.measured) if shards and shards.measured else {}
+        if shards and shards.own_fingerprint:
+            self._own = {OWN_DATA: shards.own_fingerprint}
 
     def between_ranks(self) -> dict[str, Any]:
         return self._without(set())
 
     def between_sites(self) -> dict[str, Any]:
-        return self._without(_OF_NO_EFFECT | _OF_A_SITE | self._sets)
+        return self._without(_OF_NO_EFFECT | _OF_A_SITE | self._open)
 
     def on_resume(self) -> dict[str, Any]:
-        return self._without(_OF_NO_EFFECT | _OF_AN_ATTEMPT)
+        is_planned = (
+            self._config["privacy"]["epsilon"] is not None
+        )  # the noise is for so many steps
+        free = _OF_AN_ATTEMPT - {"steps"} if is_planned else _OF_AN_ATTEMPT
+        return self._without(_OF_NO_EFFECT | free) | self._own
 
     def _without(self, keys: set[str]) -> dict[str, Any]:
         config = {k: v for k, v in recorded(self._config).items() if k not in keys | _OF_A_HOST}
-        return json.loads(json.dumps(_flat(config) | self._found))  # as it will be read back
+        flat = {key: value for key, value in _flat(config).items() if key not in keys}
+        return json.loads(json.dumps(flat | self._found))  # as it will be read back
 
 
 def scaling_of(encoding: Encoding) -> dict[str, str]:

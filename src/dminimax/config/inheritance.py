@@ -10,7 +10,7 @@ from typing import Any
 
 from dminimax.config.components import recorded
 from dminimax.config.composition import compose
-from dminimax.config.keys import COMPONENTS, CONF, key_of, set_at
+from dminimax.config.keys import COMPONENTS, CONF, SECTIONS, key_of, set_at
 from dminimax.config.trust import require_trusted
 from dminimax.errors import DminimaxError
 from dminimax.optim.migrations import is_retired, with_current_names
@@ -64,8 +64,7 @@ def with_saved_values(
                 inherited.get("method", {}).pop(key, None)
     inherited |= _current_network(saved)
     merged = config | inherited
-    if isinstance(merged["wandb"], dict) and isinstance(merged["network"], dict):
-        merged |= {key: config[key] | merged[key] for key in ("wandb", "network")}
+    merged |= {key: config[key] | merged[key] for key in SECTIONS if isinstance(merged[key], dict)}
     for path, value in given.items():
         set_at(merged, path, value)
     for key, name in _code_in(merged, given):

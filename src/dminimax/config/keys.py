@@ -15,6 +15,7 @@ from dminimax.settings.options import Count, Flag, Natural, Options, check
 _PACKAGE = Path(__file__).resolve().parents[1]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 COMPONENTS = ("problem", "data", "partition", "graph", "method", "project_y", "project_x")
+SECTIONS = ("wandb", "network", "privacy")
 REPORT_AXES = ("steps", "gradient_calls", "bytes", "time")
 _REPORT_OPTIONS = ("out", "against", "panels", "final")
 
@@ -43,7 +44,7 @@ def checked_config(values: dict[str, Any]) -> dict[str, Any]:
 
 def check_launch_keys(values: dict[str, Any]) -> None:
     _Launch(**{key: values[key] for key in _Launch.model_fields})
-    for key in ("wandb", "network"):
+    for key in SECTIONS:
         _check_keys(values[key], defaults()[key], f"{key}.")
     require_one_of("wandb.mode", values["wandb"]["mode"], ["disabled", "offline", "online"])
 

@@ -10,25 +10,30 @@ from torch.optim import Optimizer
 from dminimax import methods
 from dminimax.comm.mesh.roster import OPTIONS, Roster
 from dminimax.comm.placement import Placement
+from dminimax.config import sizing
 from dminimax.config.components import Component, Prebuilt
 from dminimax.data.corpus import Corpus
 from dminimax.data.loading import load, together
-from dminimax.data.partitions import ByColumn, Partition, by_column
+from dminimax.data.partitions import ByColumn, Local, Partition, by_column
+from dminimax.data.texts import text
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError, options_of, require_one_of
 from dminimax.gossip.options import gossip_options
 from dminimax.graphs import Graph, with_link_loss
 from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import as_preset
+from dminimax.privacy.options import PrivacyOptions
 from dminimax.problem import Problem
+from dminimax.problems.supervised import Supervised
 from dminimax.settings.options import NonNegative, check
 from dminimax.training.job import Settings
 
 _LONE_PROCESS_NODES = 4
-_VALIDATION_FOR_BEST = 0.1
+_VALIDATION_FOR_BEST, _VALIDATION_FOR_FINE_TUNING = 0.1, 0.2
 _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
-_OPTIONAL_FACTS = ("class_shares", "group_shares", "class_names", "target_scaling")
-_FACTS = ("node", "nodes", "seed", "data_encoding", *_DATA_FACTS, *_OPTIONAL_FACTS)
+_OPTIONAL_FACTS = ("class_shares", "group_shares", "cell_shares", "class_names", "target_scaling")
+_FACTS = ("node", "nodes", "seed", "data_encoding", "training_rows", *_DATA_FACTS, *_OPTIONAL_FACTS)
+_SIZES = ("n", "nodes")  # by which a graph function asks for the node count
 _RULES = ("constant", "adagradnorm", "adagrad", "adam")
 _WITHOUT_STEPSIZES = ("auto", "per_player")
 _PRESETS = [name for name in methods.__all__ if name.islower() and name not in _WITHOUT_STEPSIZES]
@@ -47,21 +52,39 @@ class Recipe:
         self.known = known
         self.loaded: Corpus | None = None
         self.config = config = dict(config)
-        self.settings = Settings(**{key: config[key] for key in Settings.model_fields})
         self.problem = problem_component(config["problem"])
         config["problem"] = self.problem.resolved(*_FACTS)
         self.source, self.partition = data_components(config, self.problem, overrides)
+        self.groups_are_nodes = self.problem.options.get("groups") == "nodes"
+        with options_of("privacy"):
+            config["privacy"], is_local = dict(config["privacy"]), isinstance(self.partition, Local)
+            self.privacy = PrivacyOptions.settled(config["privacy"], is_local=is_local)
+        self._open = [key for key in sizing.OPEN_KEYS if config[key] is None]
+        config |= {key: sizing.OPEN_KEYS[key] for key in self._open}
+        config["weighting"] = self._weighting()
+        self._settle()
         if self.source is None and self.settings.validation is not None:
             raise OptionError("validation has no effect on a problem without data")
-        needs_validation = self.source and self.settings.chooses_on_held_out
-        if needs_validation and not config["validation"] and not (known and known.has_first_split):
-            config["validation"] = _VALIDATION_FOR_BEST
-            self.settings = self.settings.model_copy(update={"validation": _VALIDATION_FOR_BEST})
+        is_first_split = known and known.has_first_split
+        if self.source and not config["validation"]:
+            if self.settings.fine_tune:
+                self._settle(validation=_VALIDATION_FOR_FINE_TUNING)
+            elif self.settings.chooses_on_held_out and not is_first_split:
+                self._settle(validation=_VALIDATION_FOR_BEST)
+        if self.privacy.epsilon and (self.source is None or self.settings.best):
+            raise OptionError(
+                "best cannot go with privacy.epsilon: it chooses by rows that no noise hides"
+                if self.source
+                else "privacy.epsilon has no effect on a problem without data"
+            )
         self.roster = _roster(config)
         self.graph = build_graph(config, self._count_sites)
         if self.roster is not None:
             self.roster.sized(self.graph)
         procs = config["procs"], config["procs_per_node"]
+        files = self.source.options.get("path") if self.source else None
+        if isinstance(files, list | tuple) and len(files) > self.graph.size:
+            raise OptionError(f"data.path lists {len(files)} files, but nodes is {self.graph.size}")
         self.placement = Placement(self.graph.size, *procs, config["node"])
         self.method = _method(config)
         if config["links"] == "slow" and self.graph.averages_gradients:
@@ -71,8 +94,46 @@ class Recipe:
         gossip.check_method(self.method.second_point)
         config["network"] = gossip.model_dump()
 
+    def size_for(self, encoding: Encoding, rows: int) -> Encoding:
+        """Fill in what is left to a table's size. A model from elsewhere keeps its own."""
+        if self.settings.init_from is not None and not (self.known and self.known.rows):
+            return encoding.updated(rows=None)
+        chosen = any(self.problem.options.get(key) is not None for key in ("model", "width"))
+        is_ours = issubclass(_kind(self.problem), Supervised) and self.problem.asks_for("width")
+        if is_ours and encoding.standardisation and encoding.rows and not chosen:
+            options, keys = sizing.for_table(encoding, rows, self.rows_a_step)
+            self.problem.options = options | {
+                key: value for key, value in self.problem.options.items() if value is not None
+            }
+            self.config["problem"] = self.problem.resolved(*_FACTS)
+            self._settle(**{key: keys[key] for key in self._open})
+        return encoding
+
+    @property
+    def rows_a_step(self) -> int:
+        own = self.settings
+        return self.graph.size * own.procs_per_node * own.batch_size * own.accumulate
+
+    def _settle(self, **keys: Any) -> None:
+        self.config |= keys
+        self.settings = Settings(**{key: self.config[key] for key in Settings.model_fields})
+
+    def _weighting(self) -> str:
+        given, is_private = self.config["weighting"], self.privacy.epsilon is not None
+        if is_private and given == "equal":
+            raise OptionError(
+                "weighting cannot be equal with privacy.epsilon, which draws every row at one rate"
+            )
+        if self.groups_are_nodes and given == "samples" and not is_private:
+            raise OptionError(
+                "weighting has no effect with problem.groups=nodes, where y weighs them"
+            )
+        return ("samples" if is_private else "equal") if given is None else given
+
     def _count_sites(self) -> int | None:
         """The one thing for which the data is read this early, and only if `nodes` is unset."""
+        if self.source and isinstance(files := self.source.options.get("path"), list | tuple):
+            return len(files)
         if self.source is None or not isinstance(self.partition, ByColumn):
             return None
         with together(lambda own: [own]):
@@ -94,13 +155,16 @@ def build_graph(
     """Also settles `config["nodes"]`."""
     component = Component("graph", config["graph"])
     link_loss = component.options.pop("link_loss", 0.0)
-    graph = _expect(Graph, component, component(seed=config["seed"]))
     procs = config["procs"] or 1
     usual = max(1, procs // config["procs_per_node"]) if procs > 1 else _LONE_PROCESS_NODES
+    facts = {"seed": config["seed"]}
+    if not str(component.name).startswith("dminimax.") and any(map(component.asks_for, _SIZES)):
+        facts |= dict.fromkeys(_SIZES, config["nodes"] or count_sites() or usual)
+    graph = _expect(Graph, component, component(**facts))
     nodes = config["nodes"] or graph.n or count_sites() or usual
     with options_of("graph"):
         graph = with_link_loss(graph.sized(nodes), link_loss, seed=config["seed"])
-    config.update(nodes=nodes, graph=component.resolved("n", "seed") | {"link_loss": link_loss})
+    config.update(nodes=nodes, graph=component.resolved(*_SIZES, "seed") | {"link_loss": link_loss})
     return graph
 
 
@@ -160,7 +224,9 @@ def data_components(
     split = partition()
     config.update(data=source.resolved(), partition=partition.resolved())
     if source.target:
-        if source.asks_for("tokenizer") and source.options.get("text") is not None:
+        if source.asks_for("tokenizer") and (
+            source.options.get("text") is not None or source.target is text
+        ):
             model = problem.options.get("model")
             if isinstance(model, str) and ("/" in model or Path(model).is_dir()):
                 source.options.setdefault("tokenizer", model)

@@ -6,6 +6,7 @@ from dminimax.data.hugging_face import huggingface
 from dminimax.data.partitions import by_column, by_label, dirichlet, iid, local
 from dminimax.data.sparse import libsvm
 from dminimax.data.tables import table
+from dminimax.data.texts import text
 
 __all__ = [
     "by_column",
@@ -21,4 +22,5 @@ __all__ = [
     "local",
     "mnist",
     "table",
+    "text",
 ]

@@ -39,6 +39,9 @@ class Cells:
         if frame.empty:
             raise DminimaxError(f"{path} has no rows under its header")
 
+    def with_frame(self, frame: Any) -> "Cells":
+        return Cells(self.path, frame, self.dialect, self._unit)
+
     def find(self, name: str) -> str | None:
         """The column's name as the file spells it."""
         return self._spelling.get(fold(name))

@@ -1,8 +1,7 @@
-"""What every process knows of all nodes' data: names and counts, never samples."""
+"""The nodes' counts, and the facts about the network that follow from their totals."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,100 +9,93 @@ import numpy as np
 from dminimax.data.names import fold
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema
-from dminimax.data.standardisation import is_one_number, moments_of, pool
+from dminimax.data.standardisation import is_one_number
 from dminimax.encoding import Encoding, Standardisation
 from dminimax.errors import DminimaxError
 
-MEMBERS_FACTS = ("class_counts", "group_counts", "class_shares", "group_shares")
+MEMBERS_FACTS = ("class_counts", "group_counts", "class_shares", "group_shares", "cell_shares")
 Counts = dict[str, list[Any]]
+"""A node's histograms. Where the data has no groups, "groups" is by class. "cells" is by group and
+then class, if there are groups. "test" and "validation" are by class."""
+Total = Callable[[np.ndarray], np.ndarray]
+"""The sum over all processes."""
 _MOST_LISTED = 30
+_MOST_CELLS = 2**14
 _FEWEST_EVEN = 10  # from this size up, shards that were dealt evenly count as equal
 
 
-@dataclass(frozen=True, kw_only=True)
-class Census:
-    encoding: Encoding
-    measured: Encoding
-    """With the means and scales of this data, where `encoding` may have a trained model's."""
-    sizes: list[int]
-    label_counts: list[list[int]]
-    group_counts: list[list[int]]
-    """By class, where the data has no group column."""
-    fingerprint: str
-    """The same on every placement; it changes with the sizes, the labels or the partition."""
-    summary: str
-    notes: list[str]
+def count(parts: Mapping[str, Samples], names: Schema | Encoding) -> Counts:
+    """From one node's training, test and perhaps validation samples."""
 
-    def facts(self, weighting: str, members: Sequence[int] | None = None) -> dict[str, Any]:
-        """What a problem's constructor may ask for. Shares count nodes as the objective does."""
-        nodes = list(members or range(len(self.sizes)))
-        sizes = [self.sizes[node] for node in nodes]
-        own, names = self.encoding, self.encoding.class_names
-        facts: dict[str, Any] = {"shape": own.shape, "classes": len(names), "bounded": own.bounded}
-        are_even = max(sizes) - min(sizes) <= 1 and min(sizes) >= _FEWEST_EVEN
-        for kind, counts in (("class", self.label_counts), ("group", self.group_counts)):
-            table = np.array(counts)[nodes]
-            weights = (
-                table if weighting == "samples" or are_even else table / table.sum(1, keepdims=True)
-            )
-            facts[f"{kind}_counts"] = table.sum(0).tolist()
-            facts[f"{kind}_shares"] = (weights.sum(0) / weights.sum()).tolist()
-        return facts | {"class_names": names, "target_scaling": own.target}
+    def histogram(values: np.ndarray, size: int) -> list[int]:
+        return np.bincount(values, minlength=size).tolist()
 
-
-def count(parts: dict[str, Samples], schema: Schema) -> Counts:
-    """One node's histograms, from its training, test and perhaps validation samples."""
-
-    def histogram(values: np.ndarray, names: list[str]) -> list[int]:
-        return np.bincount(values, minlength=len(names)).tolist()
-
-    train = parts["train"]
-    groups = train.labels if train.groups is None else train.groups
-    counts: Counts = {
-        "labels": histogram(train.labels, schema.class_names),
-        "groups": histogram(groups, schema.group_names or schema.class_names),
+    train, classes = parts["train"], len(names.class_names)
+    groups = len(names.group_names or names.class_names)
+    has_cells = train.groups is not None and groups * classes <= _MOST_CELLS
+    return {
+        "labels": histogram(train.labels, classes),
+        "groups": histogram(train.labels if train.groups is None else train.groups, groups),
+        **{
+            name: histogram(part.labels, classes) for name, part in parts.items() if name != "train"
+        },
+        "cells": histogram(train.groups * classes + train.labels, groups * classes)
+        if has_cells
+        else [],
     }
-    held = {name: part for name, part in parts.items() if name != "train"}
-    counts |= {name: histogram(part.labels, schema.class_names) for name, part in held.items()}
-    if train.targets is not None:
-        counts["targets"] = [moments_of(train.targets.ravel())]
-    return counts
 
 
-def total(
+def totals(nodes: Sequence[Counts], keys: Sequence[str], total: Total) -> dict[str, np.ndarray]:
+    """By one sum."""
+    own: list[Any] = [np.sum([each[key] for each in nodes], 0, dtype=np.float64) for key in keys]
+    parts = np.split(total(np.concatenate(own)), np.cumsum([len(each) for each in own[:-1]]))
+    return dict(zip(keys, parts, strict=True))
+
+
+def members_facts(nodes: Sequence[Counts], weighting: str, total: Total | None) -> dict[str, Any]:
+    """Shares count the nodes as the objective does. With no `total`, these are all of them."""
+    keys, sizes = ["labels", "groups", "cells"], [sum(each["labels"]) for each in nodes]
+    are_even = total is None and max(sizes) - min(sizes) <= 1 and min(sizes) >= _FEWEST_EVEN
+    weighted = keys
+    if weighting == "equal" and not are_even:
+        weighted = [f"{key}' shares" for key in keys]
+        nodes = [
+            each | {f"{key}' shares": list(np.divide(each[key], sum(each[key]))) for key in keys}
+            for each in nodes
+        ]
+    sums = totals(nodes, [*dict.fromkeys(keys + weighted)], total or np.asarray)
+    labels, groups, cells = (sums[key] / sums[key].sum() for key in weighted)
+    return {
+        "class_counts": sums["labels"].round().astype(int).tolist(),
+        "class_shares": labels.tolist(),
+        "group_counts": sums["groups"].round().astype(int).tolist(),
+        "group_shares": groups.tolist(),
+        "cell_shares": cells.reshape(-1, len(labels)).tolist() or None,
+    }
+
+
+def encoding_from(
     schema: Schema,
-    nodes: Sequence[Counts],
-    standardisation: Standardisation | None,
+    table: Standardisation | None,
+    target: dict[str, float] | None,
+    rows: int,
     known: Encoding | None,
-    identity: Sequence[np.ndarray] = (),
-) -> dict[str, Any]:
-    """The fields of a Census. `identity` is what else the fingerprint covers."""
-    sums = {key: np.sum([each[key] for each in nodes], 0) for key in nodes[0] if key != "targets"}
-    _check_held_out(schema, sums)
-    features = standardisation["features"] if standardisation else None
-    shape = (len(features),) if features else schema.shape
-    names = shape, schema.class_names, schema.group_names, features
-    histograms = [{key: each[key] for key in sums} for each in nodes]
-    digest = hashlib.blake2b(ascii((names, histograms)).encode(), digest_size=16)
-    for array in identity:
-        digest.update(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes())
-    target = None
-    if schema.is_regression:
-        mean, scale = pool([each["targets"] for each in nodes])
-        target = {"mean": mean.item(), "scale": scale.item()}
+) -> tuple[Encoding, Encoding]:
+    """The one to use, which may have a trained model's scales, and the one as measured."""
     encoding = measured = Encoding(
-        shape=shape,
+        shape=(len(table["features"]),) if table else schema.shape,
         class_names=schema.class_names,
         group_names=schema.group_names,
         bounded=schema.bounded,
         span=schema.span,
-        standardisation=standardisation,
+        standardisation=table and {**table, "units": schema.units, "missing": schema.missing},
         text=schema.text,
         label=schema.roles.get("label"),
         target=target,
+        rows=known.rows if known else rows,
         has_first_split=bool(known and known.has_first_split),
     )
-    if known and known.standardisation and standardisation:
+    if known and known.standardisation and table:
         encoding = encoding.updated(standardisation=known.standardisation)
     if known and bool(known.target) == bool(target):
         if target and known.label and encoding.label and fold(known.label) != fold(encoding.label):
@@ -112,49 +104,48 @@ def total(
             )
         else:
             encoding = encoding.updated(target=known.target, output=known.output)
-    return {
-        "encoding": encoding,
-        "measured": measured,
-        "sizes": [sum(each["labels"]) for each in nodes],
-        "label_counts": [each["labels"] for each in nodes],
-        "group_counts": [each["groups"] for each in nodes],
-        "fingerprint": digest.hexdigest(),
-        "summary": _summary(schema, sums, shape),
-        "notes": schema.notes,
-    }
+    return encoding, measured
 
 
-def _summary(schema: Schema, sums: dict[str, np.ndarray], shape: tuple[int, ...]) -> str:
+def fingerprint(encoding: Encoding, counts: object, arrays: Sequence[np.ndarray] = ()) -> str:
+    features = encoding.standardisation and encoding.standardisation["features"]
+    names = encoding.shape, encoding.class_names, encoding.group_names, features
+    digest = hashlib.blake2b(ascii((names, counts)).encode(), digest_size=16)
+    for array in arrays:
+        digest.update(array.astype("<f8" if array.dtype.kind == "f" else "<i8").tobytes())
+    return digest.hexdigest()
+
+
+def summary(encoding: Encoding, sums: Mapping[str, np.ndarray], where: str = "") -> str:
+    table, sums = encoding.standardisation, {k: v.round().astype(int) for k, v in sums.items()}
     purposes = {"labels": "training", "validation": "validation", "test": "test"}
     sizes = {name: sums[key].sum() for key, name in purposes.items() if key in sums}
     parts = ", ".join(f"{size:,} for {name}" for name, size in sizes.items())
-    lines = [f"Read {sum(sizes.values()):,} {'rows' if schema.columns else 'samples'}: {parts}"]
-    if len(schema.class_names) > 1:
+    lines = [f"Read {sum(sizes.values()):,} {'rows' if table else 'samples'}{where}: {parts}"]
+    if len(encoding.class_names) > 1:
         counts = np.sum([sums[key] for key in purposes if key in sums], 0)
-        pairs = zip(schema.class_names, counts, strict=True)
-        lines.append("Classes: " + _listed([f"{name} ({size:,})" for name, size in pairs]))
-    if schema.group_names:
-        pairs = zip(schema.group_names, sums["groups"], strict=True)
-        lines.append("Groups in training: " + _listed([f"{name} ({n:,})" for name, n in pairs]))
-    if schema.columns:
-        sizes = {
-            n: len(kind or ()) for n, kind in schema.columns.items() if not is_one_number(kind)
+        pairs = zip(encoding.class_names, counts, strict=True)
+        lines.append("Classes: " + listed([f"{name} ({size:,})" for name, size in pairs]))
+    if encoding.group_names:
+        pairs = zip(encoding.group_names, sums["groups"], strict=True)
+        lines.append("Groups in training: " + listed([f"{name} ({n:,})" for name, n in pairs]))
+    if table:
+        kinds = table.get("units", {}) | {
+            name: f"{len(kind or ())} categories"
+            for name, kind in table["columns"].items()
+            if not is_one_number(kind)
         }
-        kinds = schema.units | {name: f"{size} categories" for name, size in sizes.items()}
-        columns = [f"{name} ({kinds[name]})" if name in kinds else name for name in schema.columns]
-        lines.append(f"Columns, which make {shape[0]:,} features: {_listed(columns)}")
+        columns = [f"{n} ({kinds[n]})" if n in kinds else n for n in table["columns"]]
+        lines.append(f"Columns, which make {len(table['features']):,} features: {listed(columns)}")
     return "\n".join(lines)
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-    return (
-        ", ".join(name if name.isprintable() else repr(name) for name in names[:_MOST_LISTED])
-        + more
-    )
+    return ", ".join(n if n.isprintable() else repr(n) for n in names[:_MOST_LISTED]) + more
 
 
-def _check_held_out(schema: Schema, sums: dict[str, np.ndarray]) -> None:
+def check_held_out(schema: Schema, sums: Mapping[str, np.ndarray]) -> None:
     train, test = sums["labels"], sums["test"]
     if test.any() and not test[train > 0].any():
         raise DminimaxError(
@@ -164,6 +155,6 @@ def _check_held_out(schema: Schema, sums: dict[str, np.ndarray]) -> None:
         )
     if unseen := [schema.class_names[label] for label in np.flatnonzero((test > 0) & (train == 0))]:
         origin = schema.test_origin or schema.origin
-        schema.notes.append(f"{origin}: only the test samples have the classes {_listed(unseen)}")
+        schema.notes.append(f"{origin}: only the test samples have the classes {listed(unseen)}")
     if "validation" in sums and not sums["validation"].any():
         raise DminimaxError("validation is too small a share to hold a single sample")

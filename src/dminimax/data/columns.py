@@ -35,7 +35,7 @@ class Columns:
     """A table's inputs until the sites have agreed on how to encode them."""
 
     by_name: dict[str, Column]
-    missing: list[str]
+    stated: "Stated"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,11 +74,11 @@ def read_features(
     if unfit:
         raise DminimaxError(
             f"{cells.path}: these columns look like ids or free text: {', '.join(unfit)}. Leave "
-            f"them out with {_option('ignore', [*stated.ignore, *unfit])}. To use one all the "
+            f"them out with {option_words('ignore', [*stated.ignore, *unfit])}. To use one all the "
             "same, name it in data.categorical or data.numeric, or as a language model's data.text"
         )
     _refuse_wild(cells, columns, stated)
-    return Columns(columns, stated.missing)
+    return Columns(columns, stated)
 
 
 def read_targets(cells: Cells, name: str, stated: Stated) -> Column:
@@ -195,11 +195,12 @@ def _refuse_wild(cells: Cells, columns: dict[str, Column], stated: Stated) -> No
     missing = dict.fromkeys([*stated.missing, *codes, *[cell] * (columns[name].unit == DATE)])
     raise DminimaxError(
         f"{cells.place(rows, name)}: {name_of(cell)} lies so far from the other values that it "
-        f"would flatten them. If it stands for a missing value, add {_option('missing', missing)}; "
-        f"if it is real, add {_option('numeric', [*stated.numeric, *wild])}"
+        "would flatten them. If it stands for a missing value, add "
+        f"{option_words('missing', missing)}; if it is real, add "
+        f"{option_words('numeric', [*stated.numeric, *wild])}"
     )
 
 
-def _option(key: str, names: Iterable[str]) -> str:
+def option_words(key: str, names: Iterable[str]) -> str:
     listed = (n if n.isidentifier() or as_number(n) is not None else repr(n) for n in names)
     return shlex.quote(f"data.{key}=[{','.join(listed)}]")

@@ -28,12 +28,20 @@ class Corpus:
     bounded: bool = False
     has_stated_classes: bool = False
     """Whether the user has listed the classes, so that no odd set of them is questioned."""
+    has_numbered_classes: bool = False
+    """Whether the source has a list of them that says nothing of any one sample."""
+    has_stated_groups: bool = False
     roles: dict[str, str] = field(default_factory=dict)
     """A table's "label", "group" and "text" columns, as its header spells them."""
     target_unit: dict[str, str] = field(default_factory=dict)
     """By the name of its column."""
     notes: list[str] = field(default_factory=list)
     """What was skipped or looks odd, for the user to be told."""
+
+    @property
+    def has_public_classes(self) -> bool:
+        is_unlabelled = self.class_names == [UNLABELLED]
+        return self.has_stated_classes or self.has_numbered_classes or is_unlabelled
 
 
 def existing_path(option: str, value: object, *, folder: bool = False) -> Path:

@@ -9,7 +9,7 @@ from torch.utils.data import IterableDataset, TensorDataset
 
 from dminimax.data.corpus import UNLABELLED, Corpus, Task
 from dminimax.data.items import Items, ItemSamples, scan
-from dminimax.data.names import are_measurements, check_class_count, encode
+from dminimax.data.names import are_measurements, check_class_count, encode, name_of, positions
 from dminimax.data.samples import Inputs, Samples, spread
 from dminimax.errors import DminimaxError
 
@@ -48,7 +48,8 @@ def from_datasets(
         names["group_names"], columns["groups"] = _number([p.annotations[1] for p in parts], origin)
     if site is not None:
         names["site_names"], (sites,) = encode(origin, train.sites or train.annotations[1])
-        columns["sites"] = [sites, None]
+        held = None if train.sites else map(name_of, parts[-1].annotations[1])
+        columns["sites"] = [sites, held and positions(held, names["site_names"])]
     kind = ItemSamples if isinstance(train.inputs, Items) else Samples
     samples = [
         kind(part.inputs, dataset=datasets[i], **{name: each[i] for name, each in columns.items()})
@@ -59,6 +60,10 @@ def from_datasets(
         train=samples[0],
         test=samples[1] if len(samples) == 2 else None,
         class_names=class_names,
+        has_numbered_classes=all(_are_indices([*set(part)]) for part in labels),
+        has_stated_groups=all(
+            _are_indices([*set(each)]) for p in parts for each in p.annotations[1:]
+        ),
         bounded=all(part.bounded for part in parts),
         **names,
     )

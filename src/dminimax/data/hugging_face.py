@@ -26,7 +26,7 @@ def huggingface(
     label: str = "label",
     split: str = "train",
     test_split: str | None = None,
-    group: str | None = None,
+    group: Names = None,
     ignore: Names = (),
     dates: DateOrder | None = None,
     _site: str | None = None,

@@ -37,14 +37,17 @@ class ItemSamples(Samples):
         if self.inputs.fault is not None:
             raise DminimaxError(f"{self.inputs.fault}. {_ADVICE}")
         try:
-            batch = default_collate([_as_tensors(item) for item in self.items(indices, key=key)])
+            stacked = default_collate([_as_tensors(item) for item in self.items(indices, key=key)])
         except (RuntimeError, TypeError, KeyError) as error:
             cause = first_line(error)
             raise DminimaxError(f"the items cannot be collated: {cause}. {_ADVICE}") from error
-        batch = list(batch) if isinstance(batch, tuple) else batch
+        batch: Any = list(stacked) if isinstance(stacked, tuple) else stacked
         annotations = self._annotations(np.asarray(indices, dtype=np.int64))
         for field, values in zip(self.inputs.fields, annotations, strict=False):
             batch[field] = values
+        if self.node is not None and len(self.inputs.fields) == 1:
+            is_list = isinstance(batch, list)
+            batch = [*batch, annotations[1]] if is_list else {**batch, GROUP_KEY: annotations[1]}
         return tuple(batch) if isinstance(batch, list) else batch
 
 

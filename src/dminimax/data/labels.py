@@ -25,7 +25,7 @@ def drop_unnamed(
         f"the {role} is missing ({text or 'an empty cell'})": np.isin(texts, text)[codes]
         for text in texts
         if (text in MISSING and text not in classes)
-        or (missing and name_of(_with_point(text, cells)) in missing)
+        or (missing and name_of(with_point(text, cells)) in missing)
     }
     if column in texts and as_number(column) is None:
         causes["it repeats the header"] = _repeat_header(cells, codes == texts.index(column))
@@ -44,17 +44,17 @@ def read_classes(
     columns = [cells.require(option, name) for cells in parts]
     read = [cells.words(column) for cells, column in zip(parts, columns, strict=True)]
     spelt = [
-        [_with_point(text, cells) for text in texts]
+        [with_point(text, cells) for text in texts]
         for cells, (_, texts) in zip(parts, read, strict=True)
     ]
     names, _ = encode(f"{parts[0].path}, column {name!r}", *spelt)
     names = list(map(name_of, stated)) or names
-    numbered = []
+    numbered, listing = [], "groups" if option == "group" else "classes"
     for cells, column, (codes, _), texts in zip(parts, columns, read, spelt, strict=True):
         places = positions(map(name_of, texts), names)
         numbered.append(places[codes])
         _refuse(cells, column, codes, texts, [t == "" for t in texts], "is an empty cell")
-        _refuse(cells, column, codes, texts, places < 0, "is not among data.classes")
+        _refuse(cells, column, codes, texts, places < 0, f"is not among data.{listing}")
         if option == "label" and not stated:
             _refuse_strays(cells, column, codes, texts)
     return names, numbered
@@ -71,7 +71,7 @@ def lone_classes(cells: Cells, column: str, names: list[str], labels: np.ndarray
     ]
 
 
-def _with_point(text: str, cells: Cells) -> str:
+def with_point(text: str, cells: Cells) -> str:
     is_number = (
         cells.dialect.decimal == "," and ("," in text or "." in text) and text not in MISSING
     )

@@ -4,18 +4,21 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from dminimax.data.corpus import Corpus, Task
 from dminimax.data.datasets import from_datasets
+from dminimax.data.names import name_of, positions
+from dminimax.data.recoding import as_list
 from dminimax.data.samples import borrowed_generators
 from dminimax.encoding import Encoding
-from dminimax.errors import DminimaxError, options_of
+from dminimax.errors import DminimaxError, FailedElsewhere, options_of
 from dminimax.settings.options import check
 
 Gather = Callable[[Any], list[Any]]
 TRAINERS_OWN = ("_site", "_known", "_picks")
+_LISTS = {"classes": ("labels", "class_names"), "groups": ("groups", "group_names")}
 
 
 @dataclass
@@ -25,29 +28,25 @@ class Round:
 
 
 @contextmanager
-def together(gather: Gather) -> Iterator[Round]:
-    """End the block with one gather: of every process's `mine` into `all`, or of a failure."""
+def together(gather: Gather, *, keeps_errors: bool = False) -> Iterator[Round]:
+    """End the block with one gather: of every process's `mine` into `all`, or of a failure.
+
+    With `keeps_errors` the others are not told the message, which may quote a cell.
+    """
     round_, failure, cause = Round(), None, None
     try:
         yield round_
     except Exception as error:  # whatever it is, the other processes are waiting
         failure, cause = _explain(error), error
-    replies = gather((failure, round_.mine))
-    for failure, values in replies:
-        if failure is not None:
-            raise DminimaxError(failure) from cause
+    replies = gather((failure and ("kept" if keeps_errors else failure), round_.mine))
+    if keeps_errors and failure:
+        raise DminimaxError(failure) from cause
+    for rank, (theirs, values) in enumerate(replies):
+        if theirs is not None:
+            raise (
+                FailedElsewhere(f"rank {rank}") if keeps_errors else DminimaxError(theirs)
+            ) from cause
         round_.all += values
-
-
-def across_sites(within: Gather, between: Gather) -> Gather:
-    """For `together`. A failure stays on its site, and the others wait for it to be put right."""
-
-    def gather(reply: Any) -> list[Any]:
-        own = within(reply)
-        has_failed = any(failure is not None for failure, _ in own)
-        return own if has_failed else [each for site in between(own) for each in site]
-
-    return gather
 
 
 def load(
@@ -59,7 +58,7 @@ def load(
     known: Encoding | None = None,
     picks: bool = False,
 ) -> Corpus:
-    """`task` is an option of every source.
+    """`task`, `classes` and `groups` are options of every source.
 
     Args:
         site: the column that the partition follows.
@@ -73,6 +72,9 @@ def load(
     with options_of("data"), borrowed_generators(seed, "load", str(node)):
         if "task" in own and "task" not in parameters and not takes_any:
             check("task", own.pop("task"), Task)
+        listed = {
+            k: own.pop(k) for k in _LISTS if k in own and k not in parameters and not takes_any
+        }
         ours = dict(zip(TRAINERS_OWN, (site, known, picks), strict=True))
         corpus = source(**own, **{key: ours[key] for key in ours if key in parameters})
         if not isinstance(corpus, Corpus):
@@ -80,11 +82,29 @@ def load(
             name = f"{source.__module__}.{name}" if name.isidentifier() else name
             origin = name if node is None else f"{name} on node {node}"
             corpus = from_datasets(corpus, origin, task, site)
+    for key, given in listed.items():
+        corpus = _with_listed(corpus, key, as_list(given))
     if task == "regression" and corpus.train.targets is None:
         raise DminimaxError(f"data.task cannot be regression: {corpus.origin} has only classes")
     if site is not None and corpus.site_names is None:
         raise DminimaxError(f"partition=by_column needs columns, and {corpus.origin} has none")
     return corpus
+
+
+def _with_listed(corpus: Corpus, key: str, given: list[str]) -> Corpus:
+    field, names, listed = *_LISTS[key], list(map(name_of, given))
+    if not (own := getattr(corpus, names)) or corpus.train.targets is not None:
+        raise DminimaxError(f"data.{key} has no effect: {corpus.origin} has no {key}")
+    if (places := positions(own, listed)).min() < 0:
+        raise DminimaxError(f"{corpus.origin} has {own[places.argmin()]!r}, which data.{key} lacks")
+    parts = {"train": corpus.train, "test": corpus.test}
+    changes: dict[str, Any] = {
+        name: replace(part, **{field: places[getattr(part, field)]})
+        for name, part in parts.items()
+        if part is not None
+    }
+    changes |= {names: listed, f"has_stated_{key}": True}
+    return replace(corpus, **changes)
 
 
 def _explain(error: Exception) -> str:

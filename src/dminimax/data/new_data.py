@@ -14,7 +14,7 @@ from dminimax.data.corpus import Corpus, existing_path
 from dminimax.data.folders import images_under
 from dminimax.data.images import ImageFiles, ImageFormat
 from dminimax.data.samples import Inputs, Samples
-from dminimax.data.schema import check_table, conform, describe, table_notes, unite
+from dminimax.data.schema import check_table, conform, describe, require_fit, table_notes, unite
 from dminimax.data.sparse import libsvm
 from dminimax.data.standardisation import encoded
 from dminimax.data.table_files import Reader
@@ -34,21 +34,8 @@ def in_terms_of(corpus: Corpus, known: Encoding) -> tuple[Samples, list[str]]:
     if corpus.test is not None:
         origin = corpus.test_origin or corpus.origin
         corpus = replace(corpus, origin=origin, train=corpus.test, test=None)
-    own = describe(corpus, known)
-    if (own.columns is None) != (known.standardisation is None):
-        raise DminimaxError(f"only one of the run's data and {corpus.origin} is a table")
-    if (own.group_names is None) != (known.group_names is None) and known.shape:
-        raise DminimaxError(f"only one of the run's data and {corpus.origin} has groups")
-    names = {"class_names": known.class_names, "group_names": known.group_names or own.group_names}
-    samples = conform(corpus, replace(unite([own], known), **names)).train  # type: ignore[arg-type]
-    if known.standardisation:
-        (samples,) = encoded([samples], known.standardisation)
-    if known.shape not in (None, samples.shape):
-        raise DminimaxError(
-            f"the run's inputs have the shape {known.shape}, but those of {corpus.origin} have "
-            f"{samples.shape}"
-        )
-    return samples, own.notes
+    notes, samples = require_fit(corpus, known), conform(corpus, known).train
+    return encoded([samples], known.standardisation)[0] if known.standardisation else samples, notes
 
 
 class Unlabelled:
@@ -145,9 +132,8 @@ class Unlabelled:
             Dialect(reader.mark or ".", reader.dates),
             range(0, max(1, len(frame)), rows),
         )
-        return (
-            from_frame("the DataFrame", frame[at : at + rows], dialect, at + 1) for at in starts
-        )
+        parts = (from_frame("the DataFrame", frame[n : n + rows], dialect, n + 1) for n in starts)
+        return map(reader.renamed, parts)
 
 
 def _samples(inputs: Inputs) -> Samples:

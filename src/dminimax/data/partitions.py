@@ -112,6 +112,20 @@ def hold_out(
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
+def deal_alike(keys: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Each sample's node, so that the nodes share a key as they do in `owners`, which counts by
+    node and key. A key that no node has gets -1."""
+    nodes = np.full(len(keys), -1)
+    for key in np.flatnonzero(owners.any(0)):
+        members = np.flatnonzero(keys == key)
+        # Steps of the golden ratio give each node its share of every stretch of a sorted file.
+        places = (np.arange(len(members)) * (5**0.5 - 1) / 2 + 0.5) % 1
+        nodes[members] = (owners[:, key].cumsum() / owners[:, key].sum()).searchsorted(
+            places, "right"
+        )
+    return nodes
+
+
 def _shuffled_classes(labels: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
     """The indices of each class that has any."""
     shuffled = rng.permutation(len(labels))

@@ -40,6 +40,8 @@ class Samples:
     targets: Any = None
     sites: Any = None
     """The values of the column that the partition follows."""
+    node: int | None = None
+    """If it is set, it takes the place of the groups in a batch."""
     dataset: Any = field(default=None, repr=False)
     """The user's own, whose items go to a problem's `collate` as they are."""
 
@@ -91,8 +93,12 @@ class Samples:
         kept = {name: getattr(self, name) for name in _ANNOTATIONS}
         return replace(self, **{n: each[indices] for n, each in kept.items() if each is not None})
 
+    def share(self, place: int, count: int) -> Self:
+        return self.subset(np.arange(place, len(self), count))
+
     def _annotations(self, indices: np.ndarray) -> list[torch.Tensor]:
-        columns = (self.labels if self.targets is None else self.targets, self.groups)
+        groups = self.groups if self.node is None else np.broadcast_to(self.node, len(self))
+        columns = (self.labels if self.targets is None else self.targets, groups)
         return [torch.from_numpy(column[indices]) for column in columns if column is not None]
 
     def _read(self, rows: np.ndarray, key: Key) -> np.ndarray | dict[str, np.ndarray]:

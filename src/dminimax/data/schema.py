@@ -24,7 +24,7 @@ from dminimax.encoding import Encoding, Kinds, Standardisation, Text
 from dminimax.errors import DminimaxError
 
 # The ways to write a yes and a no. Two of them in one run would make three or four classes.
-_CONVENTIONS = [{"0", "1"}, {"-1", "1"}, {"no", "yes"}, {"false", "true"}, {"n", "y"}]
+CONVENTIONS = [{"0", "1"}, {"-1", "1"}, {"no", "yes"}, {"false", "true"}, {"n", "y"}]
 _MODEL = "the trained model"
 
 
@@ -45,7 +45,6 @@ class Schema:
     label_sets: dict[str, list[str]]
     """The classes of each file that has just one or two."""
     notes: list[str]
-    # A schema that an older run saved has none of these.
     roles: dict[str, str] = field(default_factory=dict)
     units: dict[str, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
@@ -96,7 +95,7 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
         notes=notes,
         roles=corpus.roles,
         units=units | corpus.target_unit,
-        missing=inputs.missing if isinstance(inputs, Columns) else [],
+        missing=inputs.stated.missing if isinstance(inputs, Columns) else [],
         text=text,
         has_stated_classes=corpus.has_stated_classes,
     )
@@ -186,7 +185,27 @@ def _following(names: list[str], known: list[str] | None) -> list[str] | None:
     return [*known, *merged([name for name, at in zip(names, places, strict=True) if at < 0])]
 
 
-def conform(corpus: Corpus, schema: Schema) -> Corpus:
+def require_fit(corpus: Corpus, known: Encoding, *, is_site: bool = False) -> list[str]:
+    """That the model can read it. A site's data is also to be trained on. Returns the notes."""
+    own = describe(corpus, known)
+    for what, ours, theirs in (
+        ("is a table", own.columns, known.standardisation),
+        ("has groups", own.group_names, known.group_names if known.shape else own.group_names),
+        ("is for regression", own.is_regression, known.target if is_site else own.is_regression),
+    ):
+        if bool(ours) != bool(theirs):
+            raise DminimaxError(f"only one of the run's data and {corpus.origin} {what}")
+    if (shape := unite([own], known).shape) != (known.shape or shape) and not own.columns:
+        raise DminimaxError(
+            f"the run's inputs have the shape {known.shape}, but those of {corpus.origin} have "
+            f"{shape}"
+        )
+    if is_site and known.label and fold(label := own.roles.get("label", "")) != fold(known.label):
+        raise DminimaxError(f"the run predicts {known.label!r}, but data.label is {label!r} here")
+    return own.notes
+
+
+def conform(corpus: Corpus, schema: Schema | Encoding) -> Corpus:
     """The same data, with the schema's numbering of classes, groups and features."""
 
     def renumber(values: np.ndarray, own: list[str], agreed: list[str], kind: str) -> np.ndarray:
@@ -246,12 +265,12 @@ def _check_conventions(label_sets: dict[str, list[str]], classes: list[str]) -> 
     if len(pairs) < 2 or set().union(*pairs) != set(map(fold, classes)) or len(classes) > 4:
         return []
     listed = ", but ".join(f"{n} has {' and '.join(label_sets[n])}" for n in pairs.values())
-    if all(pair in _CONVENTIONS for pair in pairs):
+    if all(pair in CONVENTIONS for pair in pairs):
         raise DminimaxError(
             f"the files write their labels in different ways: {listed}. Write them alike, or, if "
             f"a table does have {len(classes)} classes, set 'data.classes=[{','.join(classes)}]'"
         )
-    has_convention = any(pair in _CONVENTIONS for pair in pairs)
+    has_convention = any(pair in CONVENTIONS for pair in pairs)
     return [f"{listed}, which makes {len(classes)} classes"] * has_convention
 
 

@@ -18,6 +18,7 @@ from dminimax.encoding import Kinds, Standardisation
 from dminimax.errors import DminimaxError
 
 MOST_VALUES = 2**32
+OTHER = "(other)"  # stands for the categories that are too rare to leave their sites
 Moments = list[tuple[int, float, float]]
 """For each feature, its count of values, their sum, and their squared distances from their mean."""
 
@@ -86,10 +87,6 @@ def is_one_number(kind: list[str] | None) -> bool:
     return set(map(fold, kind or ())) <= {"yes", "no"}
 
 
-def moments(samples: Samples, kinds: Kinds) -> Moments:
-    return [moments_of(values) for values in _features(samples.inputs, kinds, samples.rows)]
-
-
 def moments_of(values: np.ndarray) -> tuple[int, float, float]:
     known = values[~np.isnan(values)]
     return len(known), float(known.sum()), float(known.var() * len(known)) if len(known) else 0.0
@@ -101,16 +98,30 @@ def pool(parts: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
     total = counts.sum(0).clip(min=1)
     mean = sums.sum(0) / total
     between = (counts * (sums / counts.clip(min=1) - mean) ** 2).sum(0)
-    scale = np.sqrt((squares.sum(0) + between) / total)
-    scale[scale <= 1e-10 * np.abs(mean)] = 1  # constant, but for rounding
-    return mean, scale
+    return mean, scale_of(total, mean, squares.sum(0) + between)
 
 
-def standardisation(parts: Sequence[Moments], kinds: Kinds) -> Standardisation:
-    """A rare category is not scaled, or it would dwarf the other features."""
-    mean, scale = pool(parts)
-    features = [(name, each) for name, kind in kinds.items() for each in _indicators(kind)]
-    scale[[category is not None for _, category in features]] = 1
+def scale_of(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(squares / counts.clip(min=1))
+    return np.where(scale <= 1e-10 * np.abs(means), 1, scale)  # constant, but for rounding
+
+
+def indicators(kinds: Kinds) -> dict[str, list[str | None]]:
+    """Each column's features: one for each category, or a single one."""
+    return {n: [*kind] if kind and not is_one_number(kind) else [None] for n, kind in kinds.items()}
+
+
+def standardisation(mean: np.ndarray, scale: np.ndarray, kinds: Kinds) -> Standardisation:
+    """A rare category is not scaled, or it would dwarf the other features. Numbers whose scale is
+    NaN count for nothing."""
+    features = [(name, each) for name, own in indicators(kinds).items() for each in own]
+    unscaled = {name for (name, _), each in zip(features, scale, strict=True) if np.isnan(each)}
+    kinds = {n: [] if n in unscaled and kind is None else kind for n, kind in kinds.items()}
+    is_category = np.array([category is not None for _, category in features])
+    mean, scale = (
+        np.where(np.isnan(scale), 0, mean),
+        np.where(is_category | np.isnan(scale), 1, scale),
+    )
     return {
         "mean": mean.tolist(),
         "scale": scale.tolist(),
@@ -156,16 +167,17 @@ def _matrix(columns: Any, standardised: Standardisation) -> np.ndarray:
     matrix = np.empty((count, width), dtype=np.float32)
     for start in range(0, count, _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        block = (np.stack([*_features(columns, standardised["columns"], rows)]) - mean) / scale
+        block = (np.stack([*features_of(columns, standardised["columns"], rows)]) - mean) / scale
         np.copyto(block, 0, where=np.isnan(block))
         matrix[rows] = block.T
     return matrix
 
 
-def _features(columns: Any, kinds: Kinds, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
+def features_of(columns: Any, kinds: Kinds, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
+    features = indicators(kinds)
     for name, column in _matched(columns, kinds):
         values = _in_terms_of(column._replace(values=column.values[rows]), kinds[name])
-        for place, category in enumerate(_indicators(kinds[name])):
+        for place, category in enumerate(features[name]):
             yield values if category is None else np.where(values >= 0, values == place, np.nan)
 
 
@@ -177,12 +189,8 @@ def _matched(columns: Columns, kinds: Kinds) -> list[tuple[str, Column]]:
 def _in_terms_of(column: Column, kind: list[str] | None) -> np.ndarray:
     """Numbers, or positions among the agreed categories, with NaN for a gap."""
     if column.categories is None:
-        return column.values
+        return column.values if kind != [] else np.full_like(column.values, np.nan)
     agreed = kind if kind and not is_one_number(kind) else ["no", "yes"]
     places = positions(column.categories, agreed)
-    return np.append(np.where(places < 0, np.nan, places), np.nan)[column.values]
-
-
-def _indicators(kind: list[str] | None) -> list[str | None]:
-    """A column's features: one for each category, or a single one."""
-    return [*kind] if kind and not is_one_number(kind) else [None]
+    unknown = agreed.index(OTHER) if OTHER in agreed else np.nan
+    return np.append(np.where(places < 0, unknown, places), np.nan)[column.values]

@@ -12,6 +12,7 @@ from typing_extensions import Self
 from dminimax.data.cells import MISSING, NUMBERS, Cells, Dialect, distinct, from_frame, no_column
 from dminimax.data.names import fold
 from dminimax.data.quantities import split_unit
+from dminimax.data.recoding import renamed, spellings
 from dminimax.errors import DminimaxError, OptionError, first_line, requiring
 from dminimax.files.opening import TextFile
 from dminimax.files.sheet import Sheet, is_number
@@ -30,6 +31,7 @@ class Reader(Options):
     decimal: Literal["point", "comma"] | None = None
     dates: DateOrder | None = None
     quotes: Flag | None = None
+    columns: Any = None
 
     @model_validator(mode="after")
     def _check_encoding(self) -> Self:
@@ -39,6 +41,8 @@ class Reader(Options):
             raise OptionError(
                 f"encoding: Python knows no {self.encoding}; try latin-1 or cp1252"
             ) from None
+        if self.columns is not None and not spellings("columns", self.columns):
+            raise OptionError("columns must give a file's own names, as in '{age:Alter,sex:[G,g]}'")
         return self
 
     @property
@@ -49,6 +53,20 @@ class Reader(Options):
         self, path: Path, sought: Sequence[str], as_text: Sequence[str], rows: int | None = None
     ) -> Iterator[Cells]:
         """The header is the row that names one of the `sought` columns."""
+        own = spellings("columns", self.columns)
+
+        def spelt(names: Sequence[str]) -> list[str]:
+            wanted = set(map(fold, names))
+            return [*names, *(each for name in own if fold(name) in wanted for each in own[name])]
+
+        return map(self.renamed, self._batches(path, spelt(sought), spelt(as_text), rows))
+
+    def renamed(self, cells: Cells) -> Cells:
+        return renamed(cells, spellings("columns", self.columns))
+
+    def _batches(
+        self, path: Path, sought: Sequence[str], as_text: Sequence[str], rows: int | None
+    ) -> Iterator[Cells]:
         if path.suffix.lower() in (".parquet", ".pq"):
             return _parquet(path, Dialect(dates=self.dates), rows)
         file = TextFile(path, MAX_BYTES, _REMEDY, str(self.encoding))
@@ -58,7 +76,7 @@ class Reader(Options):
 
     def refuse_idle(self, path: Path) -> None:
         if {".parquet", ".pq", ".arff"} & {suffix.lower() for suffix in path.suffixes[-2:]}:
-            idle = self.model_dump(exclude_defaults=True, exclude={"dates"})
+            idle = self.model_dump(exclude_defaults=True, exclude={"dates", "columns"})
             for key in idle.keys() - ({"encoding"} if ".arff" in path.name.lower() else set()):
                 raise OptionError(f"{key} has no effect on {path}, which is no delimited text")
 

@@ -1,6 +1,6 @@
 """Tables: a column of labels, perhaps one of groups, and either features or a text."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -12,11 +12,12 @@ from dminimax.data.cells import Cells
 from dminimax.data.columns import Stated, read_features, read_targets
 from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
 from dminimax.data.labels import drop_totals, drop_unnamed, lone_classes, read_classes
-from dminimax.data.names import fold, name_of
+from dminimax.data.names import fold, name_of, positions
+from dminimax.data.recoding import Spellings, as_list, crossed, recode, spellings
 from dminimax.data.samples import Inputs, Samples
 from dminimax.data.standardisation import is_one_number, unite_units
 from dminimax.data.table_files import DateOrder, Reader
-from dminimax.data.tokens import Tokens, load_tokenizer
+from dminimax.data.tokens import Tokens, load_tokenizer, usual_length
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.settings.options import Count, Flag, check, checked
@@ -29,7 +30,8 @@ class RoleOptions(TypedDict, total=False):
     """See `Roles`."""
 
     task: Task
-    classes: Names
+    classes: Names | Mapping[str, Names]
+    groups: Names | Mapping[str, Names]
     categorical: Names
     numeric: Names
     missing: Names
@@ -46,7 +48,9 @@ class Roles:
         site: the column that the partition follows.
         known: of a trained model, which settles what its own columns hold.
         picks: read that model's columns, and ignore all others.
-        classes: all the classes, in order. Any other label is then refused.
+        group: a column, or several, whose values are then crossed.
+        classes, groups: all of them, in order, or a mapping from each to the values that it stands
+            for. Any other value is then refused.
         categorical: columns to encode one-hot whatever they hold.
         numeric: columns to take as numbers, though they look like ids or have wild values.
         missing: further values that stand for a gap.
@@ -61,12 +65,15 @@ class Roles:
     picks: bool = False
     task: Task = "classification"
     classes: Any = ()
+    groups: Any = ()
     categorical: Any = ()
     numeric: Any = ()
     missing: Any = ()
     text: Any = None
     tokenizer: str | None = None
     max_length: int | None = None
+    crossing: list[str] = field(init=False)
+    recodings: dict[str, Spellings] = field(init=False)
     named: list[str] = field(init=False)
     stated: Stated = field(init=False)
 
@@ -75,12 +82,16 @@ class Roles:
             raise OptionError("label must name the column of labels")
         check("task", self.task, Task)
         check("max_length", self.max_length, Annotated[Count, Field(le=2**20)] | None)
-        for key in ("label", "group", "text"):
-            setattr(self, key, None if getattr(self, key) is None else str(getattr(self, key)))
-        for key in ("classes", *_LISTS):
-            setattr(self, key, _as_list(getattr(self, key)))
-        self.named = [n for n in (self.label, self.group, self.site, self.text) if n is not None]
+        self.crossing = as_list(self.group)
+        self.group = " & ".join(self.crossing) or None
+        self.label, self.text = str(self.label), None if self.text is None else str(self.text)
+        self.recodings = {key: spellings(key, getattr(self, key)) for key in ("classes", "groups")}
+        for key in ("classes", "groups", *_LISTS):
+            setattr(self, key, [*self.recodings.get(key, ())] or as_list(getattr(self, key)))
+        named = (self.label, *self.crossing, self.group, self.site, self.text)
+        self.named = [name for name in named if name is not None]
         idle = {"classes": "in regression"} if self.task == "regression" else {}
+        idle |= {} if self.group else {"groups": "without data.group"}
         if self.text is None:
             idle |= dict.fromkeys(("tokenizer", "max_length"), "without data.text")
         else:
@@ -109,8 +120,9 @@ def table(
     path: str,
     label: str = "label",
     test_path: str | None = None,
-    group: str | None = None,
+    group: Names = None,
     ignore: Names = (),
+    columns: Mapping[str, Names] | None = None,
     header: Flag = True,
     encoding: str = "utf-8",
     decimal: Literal["point", "comma"] | None = None,
@@ -123,12 +135,22 @@ def table(
 ) -> Corpus:
     """A delimited text file, perhaps compressed, or an Excel, Parquet or ARFF file."""
     roles = Roles(label, group, ignore, _site, _known, _picks, **options)
-    reader = Reader(header=header, encoding=encoding, decimal=decimal, dates=dates, quotes=quotes)
+    reader = Reader(
+        header=header,
+        encoding=encoding,
+        decimal=decimal,
+        dates=dates,
+        quotes=quotes,
+        columns=columns,
+    )
     paths = {"path": path} if test_path is None else {"path": path, "test_path": test_path}
     parts: list[Cells] = []
     for file in (existing_path(*pair) for pair in paths.items()):
         reader.refuse_idle(file)
         parts += reader.batches(file, [roles.label], [*roles.named, *roles.stated.categorical])
+    for name, own in spellings("columns", columns).items():
+        if not _picks and parts[0].find(name) is None:
+            parts[0].require("columns", [*own, name][0])
     return from_cells(parts, roles)
 
 
@@ -141,6 +163,11 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     if roles.site is not None and first.find(roles.site) is None:
         raise DminimaxError(f"partition.column: {first.path} has no column {roles.site!r}")
     notes = [note for cells in parts for note in _drop_rows(cells, roles, cells is first)]
+    if len(roles.crossing) > 1:
+        first, *_ = parts = [crossed(cells, roles.crossing, roles.group) for cells in parts]
+    for key, role in (("classes", "label"), ("groups", "group")):
+        for cells in parts if roles.recodings[key] else ():
+            recode(cells, key, cells.require(role, getattr(roles, role)), roles.recodings[key])
     class_names, columns, unit = [UNLABELLED], dict[str, Sequence[Any]](), dict[str, str]()
     if roles.task == "regression":
         targets = [read_targets(c, c.require("label", roles.label), roles.stated) for c in parts]
@@ -155,10 +182,10 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
         notes += lone_classes(first, roles.label, class_names, columns["labels"][0])
     group_names = site_names = None
     if roles.group is not None:
-        group_names, columns["groups"] = read_classes(parts, "group", roles.group)
+        group_names, columns["groups"] = read_classes(parts, "group", roles.group, roles.groups)
     if roles.site is not None:
         site_names, (sites,) = read_classes([first], "site", roles.site)
-        columns["sites"] = [sites, None]
+        columns["sites"] = [sites, _sites(parts[-1], roles.site, site_names)]
     outcomes = [1 * (each > np.median(each)) for each in columns.get("targets", ())] or columns[
         "labels"
     ]
@@ -179,6 +206,7 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
         group_names=group_names,
         site_names=site_names,
         has_stated_classes=bool(roles.classes),
+        has_stated_groups=bool(roles.groups),
         roles={
             role: first.require(role, name)
             for role in ("label", "group", "text")
@@ -195,9 +223,8 @@ def inputs_of(
     known = roles.known
     if roles.text is not None:
         codes, texts = cells.words(cells.require("text", roles.text))
-        usual = known.shape[0] if known and known.text and known.shape else 128
-        length = roles.max_length or min(usual, tokenizer.model_max_length)
-        return Tokens([texts[code] for code in codes], tokenizer, length)
+        length = usual_length(tokenizer, roles.max_length, known)
+        return Tokens.of([texts[code] for code in codes], tokenizer, length)
     others = {cells.find(name) for name in (*roles.named, *roles.ignore)}
     names = [name for name in cells.frame.columns if name not in others]
     if roles.picks and known and known.standardisation:
@@ -214,15 +241,18 @@ def _drop_rows(cells: Cells, roles: Roles, has_sites: bool) -> list[str]:
     """Those that are no sample, or no sample of any group. Returns the notes."""
     label = cells.require("label", roles.label)
     codes = roles.stated.missing if roles.task == "regression" else []
-    notes = drop_unnamed(cells, "label", label, roles.classes, codes)
-    notes += drop_totals(cells, label, roles.classes)
+    stated = [*roles.classes, *(n for own in roles.recodings["classes"].values() for n in own)]
+    notes = drop_unnamed(cells, "label", label, stated, codes) + drop_totals(cells, label, stated)
     if not (roles.known and roles.known.has_first_split):
-        for role, name in (("group", roles.group), ("site", roles.site if has_sites else None)):
-            notes += drop_unnamed(cells, role, cells.require(role, name)) if name else []
+        named = [("group", name) for name in roles.crossing]
+        for role, name in named + [("site", roles.site)] * (has_sites and roles.site is not None):
+            notes += drop_unnamed(cells, role, cells.require(role, str(name)))
     return notes
 
 
-def _as_list(names: object) -> list[str]:
-    if names is None:
-        return []
-    return [str(name) for name in (names if isinstance(names, list | tuple) else [names])]
+def _sites(cells: Cells, name: str, known: list[str]) -> np.ndarray | None:
+    """Of a test table, which need not have the column. A site that does not train gets -1."""
+    if (column := cells.find(name)) is None:
+        return None
+    codes, texts = cells.words(column)
+    return positions(map(name_of, texts), known)[codes]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.encoding import Text
+from dminimax.encoding import Encoding, Text
 from dminimax.errors import DminimaxError, OptionError, first_line, requiring
 
 
@@ -39,21 +39,29 @@ def require_same_tokens(ours: Text | None, theirs: Text | None, one: str, other:
         )
 
 
+def usual_length(tokenizer: Any, given: int | None, known: Encoding | None) -> int:
+    if (given or 0) > tokenizer.model_max_length:
+        raise OptionError(f"max_length must be at most {tokenizer.model_max_length} here")
+    usual = known.shape[0] if known and known.text and known.shape else 128
+    return given or min(usual, tokenizer.model_max_length)
+
+
 class Tokens:
     """A batch is padded to its own longest text."""
 
     in_memory = True
 
-    def __init__(self, texts: Sequence[str], tokenizer: Any, max_length: int) -> None:
-        if max_length > tokenizer.model_max_length:
-            raise OptionError(f"max_length must be at most {tokenizer.model_max_length} here")
-        lists = tokenizer(list(texts), truncation=True, max_length=max_length)["input_ids"]
+    def __init__(self, ids: np.ndarray, lengths: np.ndarray, tokenizer: Any, longest: int) -> None:
         self.tokenizer, self._padding = tokenizer, tokenizer.pad_token_id
-        lists = [ids or [self._padding] for ids in lists]
-        self._ids = np.fromiter(itertools.chain.from_iterable(lists), np.int32)
-        self._lengths = np.array([len(ids) for ids in lists])
-        self._starts = self._lengths.cumsum() - self._lengths
-        self.shape = (len(lists), max_length)
+        self._ids, self._lengths, self._starts = ids, lengths, lengths.cumsum() - lengths
+        self.shape = (len(lengths), longest)
+
+    @classmethod
+    def of(cls, texts: Sequence[str], tokenizer: Any, longest: int) -> "Tokens":
+        lists = tokenizer(list(texts), truncation=True, max_length=longest)["input_ids"]
+        lists = [ids or [tokenizer.pad_token_id] for ids in lists]
+        ids = np.fromiter(itertools.chain.from_iterable(lists), np.int32)
+        return cls(ids, np.array([len(each) for each in lists]), tokenizer, longest)
 
     def __getitem__(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         steps = np.arange(self._lengths[rows].max(initial=1))

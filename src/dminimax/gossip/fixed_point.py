@@ -65,13 +65,15 @@ class FixedPoint:
         is_wrong: np.ndarray,
         terms: np.ndarray,
         add_up: Callable[[np.ndarray], np.ndarray],
+        size: float | None = None,
     ) -> np.ndarray:
-        """Replace the wrong sums, on the scale of the nodes' typical term. `add_up` sums words over
-        the network. Returns those tensors' floors: where the terms cancel so well that they
-        would not fit at the sum's level, the least level at which they do."""
+        """Replace the wrong sums, on the scale of `size` or of the nodes' typical term. `add_up`
+        sums words over the network. Returns those tensors' floors: where the terms cancel so well
+        that they would not fit at the sum's level, the least level at which they do."""
         wide = FixedPoint([(self._sizes[is_wrong].tolist(), 64)], self._nodes)
         columns, filled = is_wrong.repeat(self._sizes), self._filled[is_wrong]
         peaks = wide._peaks(terms := terms[:, columns])
+        peaks = peaks if size is None else np.full_like(peaks, size)
         told = np.hstack([_level_of(peaks) * (peaks > 0), peaks > 0]).sum(0)
         totals, counts = add_up(told).reshape(2, -1)
         levels = totals // counts.clip(min=1)

@@ -48,6 +48,9 @@ class Gossip:
         average: if they do not, what gives them their exact mean gradient.
         relays: where the options have a rank, what relays the sums.
         team: the other processes of this node, if it has any.
+
+    Attributes:
+        public_size: under privacy, the scale of a first sum, which the terms must not set.
     """
 
     def __init__(
@@ -66,6 +69,7 @@ class Gossip:
         self._channels: list[Channel] = []
         self._sums: list[GradientSums] = []
         self._stale: list[Relay] = []
+        self.public_size: float | None = None
         self._outer_momentum = options.outer_momentum
         self.reset()
 
@@ -75,6 +79,7 @@ class Gossip:
         block = len(self._sums) + 8 * (1 + self.number // _OPTIMIZERS % 512)
         tag = first_tag(self.number) + block * TAGS
         self._sums.append(GradientSums(sketches, self.options, self.relays, tag, fading))
+        self._sums[-1].public_size = lambda: self.public_size
         return self._sums[-1]
 
     def flush(self) -> None:

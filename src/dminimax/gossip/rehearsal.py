@@ -2,6 +2,7 @@
 
 from typing import NoReturn
 
+from dminimax.comm.masks import unmasked
 from dminimax.comm.relay import Relay, Relays
 from dminimax.comm.routes import Route
 from dminimax.gossip.channel import Channel
@@ -31,7 +32,7 @@ class Rehearsal(Gossip):
 
 
 def _alone(_: int, words: int) -> Relay:
-    return Relay(words, Route(0, 1, []), _never, asks_first=False, team=None)
+    return Relay(words, Route(0, 1, []), _never, unmasked, asks_first=False, team=None)
 
 
 def _never(*_: object) -> NoReturn:

@@ -1,7 +1,7 @@
 """The network's mean gradient over slow links: sketched, rounded, and relayed as one sum."""
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -72,6 +72,7 @@ class GradientSums:
         self._held = {name: tensor.numpy() for name, tensor in self.state.items()}
         self._flights: deque[_Flight] = deque()
         self._ahead: deque[Relay] = deque()
+        self.public_size: Callable[[], float | None] = lambda: None
         self.bytes_sent = 0.0  # per node, by the last call
 
     @property
@@ -154,7 +155,9 @@ class GradientSums:
         codec, scales = self._codecs[side], self._held["scales"][:, side]
         sums, is_wrong = codec.decode(relay.total(), levels)
         if is_wrong.any():
-            floors = codec.mend(sums, is_wrong, terms[:, : codec.values], self._add_up)
+            floors = codec.mend(
+                sums, is_wrong, terms[:, : codec.values], self._add_up, self.public_size()
+            )
             scales[0, 1, is_wrong] = floors
         codec.follow(sums, *scales[0])
         scales[1:] = scales[0]

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
-from dminimax.errors import DminimaxError, LostContact
+from dminimax.errors import DminimaxError, FailedElsewhere, LostContact
 
 NOTICES_VARIABLE = "DMINIMAX_NOTICES"
 FAILED = DminimaxError.exit_code
@@ -49,6 +49,8 @@ def reported(occasion: str = "last") -> Iterator[None]:
     except LostContact as error:
         give_up(str(error))
     except DminimaxError as error:
+        if isinstance(error, FailedElsewhere):  # the one that knows why may be on this host
+            time.sleep(2 * _DEFERENCE_SECONDS)
         tell(f"error: {error}", occasion)
         raise Reported(error.exit_code) from None
     except Exception as error:  # a bug, in the user's problem or in ours: a traceback helps

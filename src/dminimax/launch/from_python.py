@@ -9,7 +9,15 @@ from typing import Any
 
 from dminimax.config.components import Prebuilt, recorded
 from dminimax.config.composition import compose
-from dminimax.config.keys import COMPONENTS, checked_config, choices, defaults, no_such_key, set_at
+from dminimax.config.keys import (
+    COMPONENTS,
+    SECTIONS,
+    checked_config,
+    choices,
+    defaults,
+    no_such_key,
+    set_at,
+)
 from dminimax.data.samples import borrowed_generators
 from dminimax.errors import Diverged, DminimaxError, NoQuorum, OptionError, require_one_of
 from dminimax.launch import exits
@@ -79,7 +87,7 @@ def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:
             name, options = _name_and_options(key, value)
             values |= {} if name is None else {key: name}
             values |= {f"{key}.{option}": each for option, each in options.items()}
-        elif key in ("network", "wandb", "stepsizes") and isinstance(value, Mapping):
+        elif key in (*SECTIONS, "stepsizes") and isinstance(value, Mapping):
             values |= {f"{key}.{option}": each for option, each in value.items()}
         else:
             values[key] = value

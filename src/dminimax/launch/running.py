@@ -20,8 +20,12 @@ from dminimax.config.keys import check_launch_keys
 from dminimax.config.recipe import Recipe, counts_sites
 from dminimax.gossip.options import MOST_DELAY
 from dminimax.launch import exits
+from dminimax.problem import Problem
+from dminimax.problems import LanguageModel
+from dminimax.reporting import closing
 from dminimax.reporting.run_folder import read_run
 from dminimax.runs.lock import has_begun, refuse_existing_run
+from dminimax.training import at_home
 from dminimax.training.dry_run import describe_job
 from dminimax.training.job import Job
 from dminimax.training.loop import train
@@ -52,17 +56,25 @@ def run_here(request: Submission) -> dict[str, Any]:
     with default_dtype_kept():
         with _setup_processes(request.config) as processes:
             job = assemble(*_resumed(request, processes), processes)
-        if processes.rank == 0:
-            _describe_data(job)
+            with processes.sharing_errors():
+                compares = at_home.is_wanted(job)
+        _describe_data(job, processes)
         try:
             summary, waiting = train(job, exits.give_up)
+            table = _compare_sites(job, summary) if compares else None
         except Stopped as stop:
             exits.tell(f"{stop}. {request.resume_advice}")
             raise SystemExit(stop.exit_code) from None
+    lines = [closing.sites_text(table)] if table else []
     if processes.rank == 0:
-        _print_summary(summary, job.out)
-        if waiting:
-            print(waiting_report(waiting, job.config), flush=True)
+        whose = ", on this site's rows" * bool(job.budget and job.is_apart)
+        problem = job.problems[min(job.problems)]
+        generates = isinstance(problem, LanguageModel)
+        answers = type(problem).answer is not Problem.answer and not generates
+        lines = [closing.closing_words(summary, job.config, whose), *lines]
+        lines += [waiting_report(waiting, job.config)] if waiting else []
+        lines.append(closing.next_commands(job.out, can_predict=answers, can_export=generates))
+    print(*lines, sep="\n", end="\n" * bool(lines), flush=True)
     return summary
 
 
@@ -80,13 +92,20 @@ def rehearse_here(request: Submission) -> None:
     with default_dtype_kept(), _setup_processes(request.config) as processes:
         job = assemble(*_resumed(request, processes), processes, sample=True)
         with processes.sharing_errors():
+            at_home.is_wanted(job)
+            _describe_data(job, processes)
             if processes.rank == 0:
-                _describe_data(job)
                 print(describe_job(job, processes), flush=True)
 
 
-def _describe_data(job: Job) -> None:
-    if job.shards is not None:
+def _compare_sites(job: Job, summary: dict[str, Any]) -> dict[str, Any] | None:
+    with Processes(LONGEST_TIMEOUT - 1) as processes:  # one site may take far longer than another
+        processes.keeps_errors = job.is_apart
+        return at_home.compare_sites(job, processes, summary["step"])
+
+
+def _describe_data(job: Job, processes: Processes) -> None:
+    if job.shards is not None and (processes.rank == 0 or (job.is_apart and job.place == 0)):
         print(job.shards.summary, file=sys.stderr, flush=True)
         if job.encoding and (positive := job.encoding.positive):
             print(f"Positive: {', '.join(positive)} (problem.positive chooses)", file=sys.stderr)
@@ -132,12 +151,6 @@ def _resumed(request: Submission, processes: Processes) -> tuple[dict[str, Any],
     return config, overrides
 
 
-def _print_summary(summary: dict[str, Any], out: Path) -> None:
-    width = max(map(len, summary), default=0)
-    lines = [f"  {name:<{width}}  {_shown(value)}" for name, value in summary.items()]
-    print(f"Finished: {out}", *lines, sep="\n", flush=True)
-
-
 def waiting_report(share: float, config: dict[str, Any]) -> str:
     report = f"Waiting for other processes took {share:.0%} of the steps' time."
     if share < _LONG_WAIT:
@@ -156,9 +169,3 @@ def waiting_report(share: float, config: dict[str, Any]) -> str:
     elif config["graph"]["_target_"] == "dminimax.graphs.centralized":
         remedy += " with graph=one_peer"
     return f"{report} If the links are the cause, and not a slow node or shared cores, {remedy}."
-
-
-def _shown(value: float | None) -> str:
-    if value is None:
-        return "not finite"
-    return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e15 else f"{value:.4g}"

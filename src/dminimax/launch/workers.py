@@ -119,6 +119,7 @@ def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Callable[[]
             "RANK": str(rank),
             "LOCAL_RANK": str(rank),
             "WORLD_SIZE": str(procs),
+            "LOCAL_WORLD_SIZE": str(procs),
             "GLOO_SOCKET_IFNAME": loopback,
             "NCCL_SOCKET_IFNAME": loopback,
             STORE_FILE_VARIABLE: str(meeting / "store"),

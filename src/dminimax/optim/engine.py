@@ -245,7 +245,8 @@ class Engine:
 
     def _mark(self) -> str:
         self._fit(self._layout())
-        return f"{self._digest} {self.executor.state.counters['missed']} {self._is_retired}"
+        missed = int(self.executor.state.counters["missed"])
+        return f"{self._digest} {missed:020} {self._is_retired}"
 
     def _compare_seeds(self) -> None:
         with contextlib.suppress(Interrupted):  # then the next sync does it

@@ -45,22 +45,29 @@ class Survey:
             columns[f"accumulator_{name}"] = report.accumulator
         self._names, self.rows = list(columns), torch.column_stack(list(columns.values()))
 
-    def summarize(self, table: Tensor) -> tuple[dict[str, float], dict[str, list[float]]]:
-        """From the members' `rows`: the network's metrics, and some of them node by node."""
+    def summarize(
+        self, table: Tensor, own: Tensor | None = None
+    ) -> tuple[dict[str, float], dict[str, list[float]]]:
+        """From the members' `rows`: the network's metrics, and some of them node by node.
+
+        If only this process's `own` rows are known, each row of `table` is their mean.
+        """
         nodes, state = dict(zip(self._names, table.T, strict=True)), self._executor.state
         shown = [name for name in nodes if name.startswith(("consensus", "stepsize"))]
         metrics = {name: nodes[name].mean().item() for name in shown}
-        for name, exponent in self._exponents.items():
+        for name, exponent in self._exponents.items() if own is None else ():
             metrics[_INCONSISTENCIES[name]] = _inconsistency(nodes[f"accumulator_{name}"], exponent)
         metrics["gradient_calls"] = state.counters["gradient_calls"]
         metrics["bytes_sent"] = state.bytes_sent()
-        metrics["skipped_gradients"] = int(nodes["skipped"].sum())
+        metrics["skipped_gradients"] = round(nodes["skipped"].sum().item())
+        nodes = nodes if own is None else dict(zip(self._names, own.T, strict=True))
         return metrics | self._group.metrics(), {name: self.by_node(nodes[name]) for name in shown}
 
     def by_node(self, values: Tensor) -> list[float]:
-        """The members' values, with NaN for the other nodes."""
-        everybody = values.new_full((self._group.placement.nodes,), torch.nan)
-        everybody[list(self._group.members.nodes)] = values
+        """The members' values or the hosted nodes', with NaN for the other nodes."""
+        group, members = self._group, self._group.members.nodes
+        everybody = values.new_full((max(group.placement.nodes, members[-1] + 1),), torch.nan)
+        everybody[list(members if len(values) == len(members) else group.hosted)] = values
         return everybody.tolist()
 
 

@@ -44,7 +44,7 @@ class MethodState:
     def note_missed_sum(self) -> None:
         """Other members may have had it. The count tells their states from this one."""
         counts = self.counters["missed"], self.counters["gradient_calls"]
-        self.counters["missed"] = zlib.crc32(b"%d %d" % counts)
+        self.counters["missed"] = (int(counts[1]) << 24) + zlib.crc32(b"%d %d" % counts) % 2**24
 
     def fuse(self, player: str) -> Fuse:
         return Fused if self._compiles and self.players[player].size >= LEAST_PARAMETERS else eager

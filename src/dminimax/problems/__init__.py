@@ -4,6 +4,7 @@ from dminimax.problems.auc import AUC
 from dminimax.problems.fair import Fair
 from dminimax.problems.gan import GAN
 from dminimax.problems.group_dro import GroupDRO
+from dminimax.problems.language_model import LanguageModel
 from dminimax.problems.quadratic import Bilinear, Quadratic
 from dminimax.problems.robust import Adversarial, Robust
 from dminimax.problems.scalar import Counterexample, Synthetic, TwoNode
@@ -16,6 +17,7 @@ __all__ = [
     "Counterexample",
     "Fair",
     "GroupDRO",
+    "LanguageModel",
     "Quadratic",
     "Robust",
     "Synthetic",

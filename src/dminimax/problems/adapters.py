@@ -23,13 +23,14 @@ def adapt(
             name
             for name, layer in backbone.items()
             if type(layer).__name__ in _PLAIN and getattr(layer, "groups", 1) == 1
+            if not (network.generates and layer is network.module.get_output_embeddings())
         ]
     config = peft.LoraConfig(
         r=rank,
         lora_alpha=2 * rank,
         target_modules=[targets] if isinstance(targets, str) else list(targets),
-        modules_to_save=list(network.heads),
-        task_type="SEQ_CLS" if network.reads_text else None,
+        modules_to_save=list(network.heads) or None,
+        task_type="CAUSAL_LM" if network.generates else "SEQ_CLS" if network.reads_text else None,
     )
     try:
         network.module = peft.get_peft_model(network.module, config)

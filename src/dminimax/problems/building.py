@@ -16,7 +16,7 @@ from dminimax.settings.options import Count, Flag, checked
 
 
 class ModelOptions(TypedDict, total=False):
-    """The options of every problem that trains a predictor. See `build_network`."""
+    """Of every problem that trains a predictor. See `build_network` and `Supervised`."""
 
     model: str | nn.Module | None
     width: int | None
@@ -27,6 +27,8 @@ class ModelOptions(TypedDict, total=False):
     lora: int | None
     lora_targets: list[str] | str | None
     data_encoding: Encoding | None
+    l2: float
+    training_rows: int
 
 
 @checked
@@ -85,7 +87,7 @@ def build_network(
     if not bounded:  # they have been normalised already
         network.normalisation = None
     if freeze or lora is not None:
-        _freeze_backbone(network, lora, lora_targets)
+        freeze_backbone(network, lora, lora_targets)
     return network
 
 
@@ -93,9 +95,9 @@ def _is_saved(name: str) -> bool:
     return Path(name, "config.json").is_file()
 
 
-def _freeze_backbone(network: Network, rank: int | None, targets: list[str] | str | None) -> None:
+def freeze_backbone(network: Network, rank: int | None, targets: list[str] | str | None) -> None:
     module, heads = network.module.train(), network.heads
-    if not heads:
+    if not heads and not network.generates:
         raise OptionError("model has no linear layer to keep training as its head")
     backbone = {
         name: layer

@@ -10,6 +10,7 @@ from PIL import Image
 from torch import nn
 
 from dminimax.errors import DminimaxError, OptionError, first_line, require_one_of, requiring
+from dminimax.problem import in_eval_mode
 from dminimax.problems.network import TARGET, Network, last_linear
 
 
@@ -35,6 +36,28 @@ def load(
     if len(shape) != 3:
         raise OptionError(f"model {model} needs images, not inputs of shape {shape}")
     return _timm(model, outputs, pretrained) if is_path else _torchvision(model, len(outputs))
+
+
+def load_causal(model: Any, length: int, *, pretrained: bool) -> Network:
+    """For texts of up to `length` tokens."""
+    if isinstance(model, str):
+        with requiring("transformers"):
+            import transformers
+
+        name, kind = str(Path(model).expanduser()), transformers.AutoModelForCausalLM
+        with _loading(name), _quiet(transformers.utils.logging):
+            config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+            module = kind.from_pretrained(name) if pretrained else kind.from_config(config)
+    elif not hasattr(module := model, "get_output_embeddings"):
+        raise OptionError("model must name a transformers model, or build a causal one")
+    if length > (most := getattr(module.config, "max_position_embeddings", length)):
+        raise OptionError(f"model reads at most {most:,} tokens; set data.max_length={most}")
+    # An encoder would learn to copy the next token, and show a perplexity of 1.
+    with in_eval_mode(module), torch.no_grad():
+        logits = module(input_ids=torch.tensor([[1, 2], [1, 3]])).logits[:, 0].float()
+    if (logits[0] - logits[1]).abs().max() > 1e-4 * logits[0].abs().max():
+        raise OptionError("model sees the tokens ahead of it, so it is no causal language model")
+    return Network(module, [], generates=True, is_published=pretrained and isinstance(model, str))
 
 
 def _torchvision(name: str, outputs: int) -> Network:

@@ -21,6 +21,7 @@ class Network:
     wants_colour: bool = False
     is_bgr: bool = False
     reads_text: bool = False
+    generates: bool = False
     pads_left: bool = False
     is_ours: bool = False
     is_frozen: bool = False

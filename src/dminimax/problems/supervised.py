@@ -14,7 +14,7 @@ from dminimax.errors import DminimaxError, OptionError, first_line, require_one_
 from dminimax.problem import GROUP_KEY, LABEL_KEYS, Problem
 from dminimax.problems.building import ModelOptions, build_network
 from dminimax.problems.network import TARGET
-from dminimax.settings.options import Natural, check
+from dminimax.settings.options import Natural, NonNegative, check
 
 Inputs = Tensor | Mapping[str, Any]
 Positive = int | str | Sequence[int | str] | None
@@ -24,6 +24,9 @@ TargetScaling = Mapping[str, float] | None
 
 class Supervised(Problem):
     """With a `target_scaling` it is regression, and x's outputs are about one deviation in size.
+
+    The option `l2` adds l2 · ‖x‖² / (2 · the network's training rows) to the loss, for all of x
+    but `auc`'s two numbers.
 
     Attributes:
         output: as in `Encoding`.
@@ -40,9 +43,14 @@ class Supervised(Problem):
         super().__init__()
         self.shape, self._target = tuple(shape), target_scaling
         self._outputs = [TARGET] if target_scaling else list(outputs)
-        self.network = build_network(self.shape, self._outputs, bounded, **options)
+        others: Any = {k: v for k, v in options.items() if k not in ("l2", "training_rows")}
+        self._decay = check("l2", options.get("l2", 0), NonNegative) / options.get(
+            "training_rows", 1
+        )
+        self.network = build_network(self.shape, self._outputs, bounded, **others)
         self._is_known_to_fit = False
         self.x = self.network.module
+        self._trained = {name for name, p in self.x.named_parameters() if p.requires_grad}
         self.shares_frozen = self.network.is_frozen
         self.batchable = self.network.is_ours and not self.network.is_frozen
         known = options.get("data_encoding")
@@ -51,6 +59,13 @@ class Supervised(Problem):
             if target_scaling
             else None
         )
+
+    def forward(self, batch: Any, **keywords: Any) -> Any:
+        loss: Any = self.loss(batch, **keywords)
+        if not self._decay:
+            return loss
+        weights = [p for name, p in self.x.named_parameters() if name in self._trained]
+        return loss + self._decay / 2 * torch.cat([p.flatten() for p in weights]).square().sum()
 
     def answer(self, inputs: Inputs) -> Tensor:
         outputs = self.predict(self._arguments(inputs) if isinstance(inputs, Mapping) else inputs)
@@ -179,12 +194,6 @@ class Supervised(Problem):
     def _embeddings_through(self, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
         with self.embedding.register_forward_hook(lambda _, __, vectors: change(vectors)):
             yield
-
-
-def untested(samples: Tensor, inverse_shares: Tensor) -> dict[str, float]:
-    """How many of the groups that train have no sample here, if any."""
-    count = int(((samples.cpu() == 0) & (inverse_shares.cpu() > 0)).sum())
-    return {"untested_groups": count} if count else {}
 
 
 def numbered(classes: int, names: Sequence[str] | None) -> list[str]:

@@ -74,7 +74,12 @@ def draw_trajectories(comparison: Comparison, panels: str | None) -> Figure:
         grid[0].set_xlim(style.frame([points[:, 1] for points in framed]))
         grid[0].set_ylim(style.frame([points[:, 2] for points in framed]))
     start = {"marker": "o", "linestyle": "", "color": style.INK, "markerfacecolor": "white"}
-    style.add_legend(figure, _legend(lines) | {"start": start})
+    marks: dict[str, Any] = {"start": start}
+    if all(group.settings.get("problem") == "TwoNode" for group in comparison.groups):
+        marks["stationary points"] = {"color": style.MUTED, "linestyle": "--", "lw": 1}
+        for axes in grid:
+            axes.axline((0, 2 / 3), slope=5 / 3, zorder=1, **marks["stationary points"])
+    style.add_legend(figure, _legend(lines) | marks)
     return figure
 
 

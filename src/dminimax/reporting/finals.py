@@ -47,6 +47,28 @@ def draw_final(comparison: Comparison, panels: str | None, metric: str, key: str
     return figure
 
 
+def draw_trade_off(comparison: Comparison, gap: str) -> Figure:
+    """Accuracy against the gap, with a point for each slack and a line for all else."""
+    key, lines = "problem.slack", dict[str, list[Group]]()
+    for group in sorted(comparison.groups, key=lambda group: rank(group.settings.get(key))):
+        lines.setdefault(comparison.label(group, without=[key]), []).append(group)
+    figure, (axes,) = style.canvas("Accuracy against the gap, by slack", [""])
+    axes.set(xlabel=metrics.title(gap), ylabel=metrics.title("test_accuracy"))
+    axes.margins(0.1)
+    colours = style.colours(list(lines))
+    for label, groups in lines.items():
+        x, y = ([_spread(group, name)[0] for group in groups] for name in (gap, "test_accuracy"))
+        axes.plot(x, y, marker="o", color=colours[label])
+        for group, *point in zip(groups, x, y, strict=True):
+            slack = style.plain(spell(group.settings.get(key)), 8)
+            axes.annotate(
+                slack, (point[0], point[1]), (5, -10), textcoords="offset points", fontsize=8
+            )
+    if len(lines) > 1:
+        style.add_legend(figure, {label: {"color": colour} for label, colour in colours.items()})
+    return figure
+
+
 def _lay_out(axes: Axes, values: list[Any]) -> dict[tuple[int, Any], float]:
     """Set up the horizontal axis, and say where each value lies on it."""
     distinct = {rank(value): value for value in sorted(values, key=rank) if value is not None}

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from dminimax.reporting import curves, metrics, portraits, style
-from dminimax.reporting.finals import draw_final
+from dminimax.reporting.finals import draw_final, draw_trade_off
 from dminimax.reporting.grouping import Comparison
 from dminimax.reporting.run_folder import RunFolder
 from dminimax.reporting.timeline import draw_timeline
@@ -63,6 +63,11 @@ class Gallery:
         return any(row.get(metric) for run in self._runs for row in run.metrics)
 
     def _sweep(self) -> Iterator[Picture]:
+        groups = self._comparison.groups
+        if len({repr(group.settings.get("problem.slack")) for group in groups}) > 1:
+            asked = {f"{group.settings.get('problem.constraint')}_difference" for group in groups}
+            for gap in (gap for gap in metrics.DIFFERENCES if gap in asked):
+                yield self._picture(f"trade-off-{gap}", draw_trade_off(self._comparison, gap))
         if self._final is None:
             return
         names = metrics.metric_names(run.summary for run in self._runs if run.summary)

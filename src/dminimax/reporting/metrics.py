@@ -11,6 +11,11 @@ from dminimax.errors import DminimaxError
 from dminimax.reporting.grouping import is_number
 from dminimax.reporting.run_folder import RunFolder
 
+DIFFERENCES = {
+    "demographic_parity_difference": "Gap in the groups' rates of positive decisions",
+    "equalized_odds_difference": "Gap in the groups' true or false positive rates",
+    "equal_opportunity_difference": "Gap in the groups' true positive rates",
+}
 RESULTS = {
     "test_accuracy": "Test accuracy",
     "robust_accuracy": "Accuracy under attack",
@@ -19,6 +24,11 @@ RESULTS = {
     "test_mse": "Test mean squared error",
     "robust_mse": "Mean squared error under attack",
     "worst_group_mse": "Worst group's mean squared error",
+    "test_perplexity": "Test perplexity",
+    "worst_group_perplexity": "Worst site's perplexity",
+    **DIFFERENCES,
+    "untested_groups": "Groups with no test rows",
+    "epsilon": "Privacy spent, ε",
     "parity_gap": "Largest parity gap, in probability",
     "decision_gap": "Largest parity gap, in decisions",
     "fid": "FID",

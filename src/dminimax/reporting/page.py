@@ -16,6 +16,7 @@ from dminimax.reporting.curves import group_colours
 from dminimax.reporting.gallery import Gallery
 from dminimax.reporting.grouping import compare
 from dminimax.reporting.run_folder import RunFolder, find_runs
+from dminimax.reporting.site_tables import SiteTable, site_tables
 from dminimax.reporting.sites import join_sites
 
 _MOST_PANELS = 24
@@ -54,6 +55,7 @@ def write_report(
     shared, differing = tables.settings_tables(comparison)
     page = _render(
         runs=runs,
+        gains=_gains(runs[:_MOST_PANELS]),
         groups=comparison.groups,
         colours=list(group_colours(comparison, panels).values()),
         columns=columns,
@@ -76,6 +78,15 @@ def write_report(
     }
     _write(out, files | {"index.html": page.encode(errors="replace")})
     return out / "index.html"
+
+
+def _gains(runs: Sequence[RunFolder]) -> list[tuple[Path, SiteTable]]:
+    found = []
+    for site in (site for run in runs for site in run.sites or [run]):
+        for table in site.read_site_tables():
+            with site.reading("sites", "a table"):
+                found += [(site.folder, each) for each in site_tables(table)]
+    return found
 
 
 def _render(**content: Any) -> str:

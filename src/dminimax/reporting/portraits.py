@@ -36,7 +36,10 @@ def draw_labels(run: RunFolder) -> Figure | None:
     if not run.manifest.get("label_counts"):
         return None
     with run.reading("run.json", "label_counts"):
-        counts = np.array(run.manifest["label_counts"], dtype=np.int64)
+        known = [site.manifest["label_counts"] for site in run.sites or [run]]
+        rows = {node: row for own in known for node, row in enumerate(own) if row is not None}
+        blank = [0] * len(next(iter(rows.values()), ()))  # a site knows no other's counts
+        counts = np.array([rows.get(n, blank) for n in range(max(map(len, known)))], dtype=np.int64)
         nodes, classes = counts.shape
         names = [style.plain(str(name), 16) for name in run.manifest.get("class_names") or []]
     if not classes:

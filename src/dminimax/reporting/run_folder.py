@@ -13,6 +13,7 @@ import yaml
 from dminimax.errors import DminimaxError
 
 FORMAT = 2
+SITES = "sites"  # the folder of what each site found by itself after the run
 _MOST_FILE_BYTES = 2**30
 _MOST_CONFIG_VALUES = 1_000_000
 
@@ -32,6 +33,10 @@ class RunFolder:
 
     def read_members(self) -> list[dict[str, Any]]:
         return _read_rows(self.folder, "members.jsonl")
+
+    def read_site_tables(self) -> list[dict[str, Any]]:
+        names = sorted(f"{SITES}/{path.name}" for path in self.folder.glob(f"{SITES}/table-*.json"))
+        return [_read_mapping(self.folder, name, json.loads) for name in names]
 
     def overrides(self) -> list[str]:
         """As the user typed them."""
@@ -84,6 +89,7 @@ def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
 
 def _run_folders(root: Path) -> Iterator[Path]:
     for folder, children, files in os.walk(root):
+        children[:] = [name for name in children if not name.startswith(".at-home-")]
         children.sort(key=lambda name: (len(name), name))  # job 2 comes before job 10
         if "run.json" in files:
             yield Path(folder)

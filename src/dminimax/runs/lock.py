@@ -24,11 +24,16 @@ _IMPLIED_BY_ABSENCE = {
     "procs_per_node": 1,
     **{f"network.{key}": 0 for key in ("rank", "delay", "outer_momentum")},
     "problem.freeze": False,
+    "problem.constraint": "demographic_parity",
+    "problem.l2": 0,
     "problem.objective": "wasserstein",
     "problem.penalty_norm": "image",
     "method.psi": "sum",
-    **dict.fromkeys(("validation", "best", "ema", "node")),
-    **{f"problem.{key}": None for key in ("model", "norm", "pretrained", "image_size", "lora")},
+    **dict.fromkeys(("validation", "best", "ema", "node", "privacy.epsilon")),
+    **{
+        f"problem.{key}": None
+        for key in ("model", "norm", "pretrained", "image_size", "lora", "groups")
+    },
 }
 _LOCK_SECONDS = 3.0  # for the workers of a killed launcher to notice and leave
 

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, first_line
-from dminimax.reporting.run_folder import RunFolder, read_run
+from dminimax.reporting.run_folder import SITES, RunFolder, read_run
 from dminimax.runs.lock import has_begun
 from dminimax.runs.storage import deserialize, read_whole
 
@@ -43,8 +43,22 @@ class SavedModel:
         return {**self.players, "x": x}
 
 
-def model_file(run: Path, which: str | None = None) -> Path:
-    """`which` is "best" or "last". By default it is the best, if the run kept one."""
+def local_file(run: Path, node: object) -> Path:
+    return run / SITES / f"node-{node}.pt"
+
+
+def model_file(run: Path, which: str | None = None, node: int | None = None) -> Path:
+    """`which` is "best", "last" or a node's "local". By default it is the best, if there is one."""
+    if which == "local":
+        found = sorted(run.glob(f"{SITES}/{local_file(run, '*' if node is None else node).name}"))
+        if len(found) > 1:
+            raise DminimaxError(
+                f"{run} has the local models of {len(found)} nodes; add node=NUMBER"
+            )
+        if not found:
+            whose = "" if node is None else f" of node {node}"
+            raise DminimaxError(f"{run} has no local model{whose}; a run with fine_tune makes one")
+        return found[0]
     is_best = which == "best" or (which is None and (run / BEST_FILE).exists())
     file = run / (BEST_FILE if is_best else LAST_FILE)
     if not file.is_file():

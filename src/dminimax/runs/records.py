@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
-from dminimax.reporting.run_folder import FORMAT, RunFolder, read_run
+from dminimax.reporting.run_folder import FORMAT, SITES, RunFolder, read_run
 from dminimax.runs.lock import (
     Lock,
     check_same_run,
@@ -107,6 +108,12 @@ class Records:
         with writing(path := self._out / "members.jsonl"), path.open("a") as file:
             file.write(json.dumps(row) + "\n")
 
+    def discard_sites(self) -> None:
+        """Their tables and local models, once the shared model has moved on."""
+        for path in self._out.glob(f"{SITES}/*-[0-9]*.*"):
+            with writing(path):
+                path.unlink()
+
     def sync(self) -> None:
         """Before a checkpoint, so that it never outlives the rows that lead up to it."""
         for path in (self._out / name for name in _LOGS):
@@ -150,9 +157,15 @@ class Records:
             row["grad_phi_running_mean"] = total / row["step"]
 
 
-def read_census(out: Path) -> dict[tuple[int, int], Any]:
+def read_totals(out: Path) -> dict[str, Tensor]:
+    """Those that a problem's `prepare` has had. Release 1.0.0 kept each site's term by its turn."""
     path = out / CENSUS_FILE
-    return deserialize(read_whole(path), path) if os.path.lexists(path) else {}
+    saved = deserialize(read_whole(path), path) if os.path.lexists(path) else {}
+    turns: dict[int, list[Tensor]] = {}
+    for key, value in sorted(item for item in saved.items() if isinstance(item[0], tuple)):
+        turns |= {key[0]: [*turns.get(key[0], ()), value]} if isinstance(value, Tensor) else {}
+    earlier = {f"prepare {n}": torch.stack(terms).sum(0) for n, terms in enumerate(turns.values())}
+    return earlier | {key: value for key, value in saved.items() if isinstance(key, str)}
 
 
 def _check_fresh_start(earlier: RunFolder) -> None:

@@ -1,27 +1,31 @@
 """Measuring a finished run's model."""
 
-import itertools
 import json
 import logging
 import math
 import sys
+from dataclasses import replace
 from typing import Any
 
 import torch
 
 from dminimax.config.assembly import choose_device
 from dminimax.config.components import Component
-from dminimax.config.description import scaling_of
+from dminimax.config.description import OWN_DATA, scaling_of
 from dminimax.config.keys import key_of
 from dminimax.config.recipe import data_components, problem_component
-from dminimax.data.loading import Gather, across_sites, load, together
+from dminimax.config.sites_data import agreement_of
+from dminimax.data.agreement import Channels
+from dminimax.data.distribution import Distribution, options_of_node, templates_in
+from dminimax.data.loading import load, together
 from dminimax.data.new_data import in_terms_of
-from dminimax.data.shards import Splits, distribute, options_of_node, templates_in
+from dminimax.data.partitions import Local
+from dminimax.data.shards import Splits
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 from dminimax.graphs import ring
 from dminimax.network import Network
-from dminimax.runs.records import read_census
+from dminimax.runs.records import read_totals
 from dminimax.trained.model import TrainedModel
 from dminimax.training.feed import Feed
 from dminimax.training.scoring import Scorer
@@ -41,7 +45,7 @@ def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> No
             raise DminimaxError("--split chooses among the run's own samples, not other data")
         data = _other_data(model, source, given)
     elif source is not None:
-        data = _own_data(model, source, partition, group.processes.gather)
+        data = _own_data(model, source, partition)
     (by_node, pooled, sample), split = data, split or "test"
     if source is not None and split not in next(iter(by_node.values())):
         raise DminimaxError(f"{model.run.folder} was trained without validation")
@@ -52,7 +56,7 @@ def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> No
     with model.rebuilt(sample) as problem:
         feed = Feed(problem.to(device), device, torch.get_default_dtype())
         scorer = Scorer(problem, feed, by_node, pooled, group, config["seed"], config["batch_size"])
-        scorer.prepare()
+        scorer.prepare(read_totals(model.run.folder))
         print(f"Evaluating {model.file} on {count:,} samples", file=sys.stderr, flush=True)
         metrics = scorer.score(split)
     if not metrics:
@@ -62,31 +66,27 @@ def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> No
     print(json.dumps({k: value if math.isfinite(value) else None for k, value in metrics.items()}))
 
 
-def _own_data(model: TrainedModel, source: Component, partition: Any, gather: Gather) -> Data:
-    """A site that read its own files has those alone, and what the others told it of theirs."""
+def _own_data(model: TrainedModel, source: Component, partition: Any) -> Data:
+    """A site that read its own files has those alone, and what all sites agreed on."""
     run, config = model.run, model.config
-    nodes, census, turns = range(config["nodes"]), read_census(run.folder), itertools.count()
-    site = run.config.get("node") if census else None
-
-    def recall(own: Any) -> list[Any]:
-        turn = next(turns)
-        return [own if node == site else census[turn, node] for node in nodes]
-
-    shards = distribute(
-        source.target,
-        source.arguments(),
-        partition,
+    site = run.config.get("node") if isinstance(partition, Local) else None
+    is_private = (run.config.get("privacy") or {}).get("epsilon") is not None
+    earlier = agreement_of(run) if site is not None or is_private else None
+    shards = Distribution(
         nodes=config["nodes"],
-        hosted=nodes if site is None else nodes[site : site + 1],
+        hosted=range(config["nodes"]) if site is None else range(site, site + 1),
         seed=config["seed"],
-        gather=gather if site is None else across_sites(gather, recall),
-        separate_disks=site is not None,
+        weighting=config["weighting"] or "equal",
         validation=config["validation"],
         known=model.encoding,
-    )
+        groups_are_nodes=config["problem"].get("groups") == "nodes",
+        is_stratified=not is_private,
+        channels=Channels(has_own_disk=site is not None, earlier=earlier),
+    ).of(source.target, source.arguments(), partition)
     then = scaling_of(model.encoding) | run.manifest.get("identity", {})
-    now = scaling_of(shards.measured) | {"the fingerprint of data": shards.fingerprint}
-    if any(then.get(key) != value for key, value in now.items()):
+    now = shards.identity | {OWN_DATA: shards.own_fingerprint or then.get(OWN_DATA)}
+    now |= scaling_of(shards.measured) if shards.measured and not is_private else {}
+    if any(then.get(key, value) != value for key, value in now.items()):
         raise DminimaxError(
             f"the data is no longer that which {run.folder} was trained on. To evaluate on it as "
             "it is now, name it again, as in data.path=FILE"
@@ -106,6 +106,8 @@ def _other_data(model: TrainedModel, source: Component, given: set[str]) -> Data
             own = options_of_node(options, node)
             corpus = load(source.target, own, seed, known=known, picks=True)
             samples, notes = in_terms_of(corpus, known)
+            if model.config["problem"].get("groups") == "nodes":
+                samples = replace(samples, node=node)
             by_node[node] = {"train": corpus.train if corpus.test else samples, "test": samples}
             for note in notes:
                 _logger.warning("%s", note)

@@ -30,7 +30,7 @@ from dminimax.runs.model_files import BEST_FILE, model_file, read_model
 from dminimax.settings.options import Count, check
 from dminimax.training.weights import load_model
 
-_USED_KEYS = ("problem", "data", "partition", "device", "batch_size")
+_USED_KEYS = ("problem", "data", "partition", "device", "batch_size", "node")
 _INHERITED = ("problem", "batch_size", "nodes", "seed", "dtype", "weighting", "validation")
 
 _logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class TrainedModel:
     """Its file is read at once, and its code is imported only when it is rebuilt.
 
     Args:
-        which: "best" or "last". By default it is the best, if the run kept one.
+        which: "best", "last" or "local". By default it is the best, if the run kept one.
         config: the defaults under the user's `overrides`.
         inherits: the run's groups that are needed beside its problem.
     """
@@ -62,7 +62,9 @@ class TrainedModel:
                     f"{', '.join(_USED_KEYS)} and their options"
                 )
         self.run = run = read_run(folder)
-        self.file = model_file(run.folder, which)
+        if config["node"] is not None and which != "local":
+            raise DminimaxError("node has no effect on a trained model, unless it is the local one")
+        self.file = model_file(run.folder, which, config["node"])
         self.saved = read_model(self.file)
         self._given = config | {"out": str(run.folder)}, overrides, (*_INHERITED, *inherits)
 

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dminimax.data.cells import MISSING
 from dminimax.data.names import as_number
-from dminimax.data.standardisation import is_one_number
+from dminimax.data.standardisation import OTHER, is_one_number
 from dminimax.data.tokens import load_tokenizer
 from dminimax.encoding import Encoding, Standardisation
 from dminimax.errors import DminimaxError, first_line, requiring
@@ -137,17 +138,21 @@ def _standardise(add: _Nodes, table: Standardisation, out: str) -> list[Any]:
             words = ["no", "yes"] if is_one_number(kind) else kind
             cases = (str.lower, str.upper, str.title, str.capitalize, str)
             places = {case(word): place for case in cases for place, word in enumerate(words)}
+            unknown = places.get(OTHER, -1)
+            places = dict.fromkeys([*MISSING, *table.get("missing", [])], -1) | places
             coding: dict[str, Any] = {
                 "keys_strings": [*places],
                 "values_int64s": [*places.values()],
             }
-            place = add("LabelEncoder", values, domain="ai.onnx.ml", default_int64=-1, **coding)
+            place = add(
+                "LabelEncoder", values, domain="ai.onnx.ml", default_int64=unknown, **coding
+            )
             wanted = [1] if is_one_number(kind) else np.arange(len(words))
             values = add("Cast", add("Equal", place, wanted), to=_DOUBLE)
             values = add("Where", add("Less", place, 0), np.nan, values)
         for code in () if kind else gaps:
             values = add("Where", add("Equal", values, code), np.nan, values)
-        features.append(values)
+        features.append(values if kind != [] else add("Mul", values, np.nan))
     scaled = add("Div", add("Sub", add("Concat", *features, axis=1), table["mean"]), table["scale"])
     add("Cast", add("Where", add("IsNaN", scaled), 0.0, scaled), to=_FLOAT, out=out)
     return inputs

@@ -43,7 +43,7 @@ def predict(
     Args:
         run: a run's folder.
         data: a table's file, a DataFrame, a list of texts, a folder of images, or an array.
-        model: "best" or "last". By default it is the best, if the run kept one.
+        model: "best", "last" or "local". By default it is the best, if the run kept one.
         keep: columns of the table to copy.
         keys: as for `train`. Give again any object that it was given, such as the problem.
 
@@ -52,7 +52,7 @@ def predict(
     """
     import pandas as pd
 
-    require_one_of("model", model or "best", ["best", "last"])
+    require_one_of("model", model or "best", ["best", "last", "local"])
     config, words = config_of(keys)
     keep = [keep] if isinstance(keep, str) else keep
     frame = pd.concat(_answers(TrainedModel(run, model, config, words), words, data, keep))

@@ -19,10 +19,13 @@ from dminimax.training.cuda_graph import CapturedBackward
 from dminimax.training.hosted import HostedProblems, Loss, differentiate, gradient_of
 from dminimax.training.job import Job
 from dminimax.training.node_randomness import NodeRandomness, refusing_other_generators
+from dminimax.training.private import PrivateProblems
 
 
 def host_problems(job: Job) -> HostedProblems:
     (first, *others), batched = job.problems.values(), job.settings.batch_nodes
+    if job.budget is not None:
+        return PrivateProblems(job)
     if job.settings.cuda_graph:
         if job.device.type != "cuda":
             raise OptionError("cuda_graph has no effect without a GPU")
@@ -51,10 +54,10 @@ class BatchedProblems(HostedProblems):
         self._statistics = running_statistics(self.first)
         self._rows = torch.arange(len(self.problems), device=job.device)
         self._has_run = False
-        self.follow(None)
+        self.follow(None, self.facts)
 
-    def follow(self, members: Sequence[int] | None) -> None:
-        super().follow(members)
+    def follow(self, members: Sequence[int] | None, facts: dict[str, Any]) -> None:
+        super().follow(members, facts)
         weights, device = list(self._weights.values()), self.job.device
         is_even = len(set(weights)) == 1
         self._weight_column = weights[0] if is_even else torch.tensor(weights, device=device)

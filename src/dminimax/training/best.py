@@ -12,11 +12,13 @@ from dminimax.training.job import OF_TRAINING
 from dminimax.training.scoring import on_validation
 from dminimax.training.weights import copied
 
-_USUAL = ("test_accuracy", "auc", "test_mse", "grad_norm_sq", "loss", "step")
+_USUAL = ("test_accuracy", "auc", "test_mse", "test_perplexity", "grad_norm_sq", "loss", "step")
 _HIGHER = re.compile(
     r"(\w+_)?(accuracy|auc|f1|recall|precision|r2|(inception|classifier)_score|rarest_class_share)"
 )
-_LOWER = re.compile(r"(\w+_)?(loss|mse|rmse|mae|error|distance|fid|norm_sq|gap|perplexity)")
+_LOWER = re.compile(
+    r"(\w+_)?(loss|mse|rmse|mae|error|distance|fid|norm_sq|gap|difference|perplexity)"
+)
 
 
 @dataclass

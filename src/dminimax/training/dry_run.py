@@ -49,7 +49,8 @@ def _labels(job: Job) -> str:
         return ""
     names = [name[:10] for name in job.shards.encoding.class_names[:_MOST_CLASS_COLUMNS]]
     rows = [["node", "samples", *names]]
-    for node, counts in enumerate(job.shards.label_counts[:_MOST_LISTED]):
+    for node, own in list(job.shards.counts.items())[:_MOST_LISTED]:
+        counts = own["labels"]
         rows.append([str(cell) for cell in (node, sum(counts), *counts[:_MOST_CLASS_COLUMNS])])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.rjust, row, widths)) for row in rows]
@@ -57,7 +58,7 @@ def _labels(job: Job) -> str:
     title = "Label histograms" + f" (the first {len(names)} of {classes} classes)" * (
         classes > len(names)
     )
-    return "\n".join([title, *lines, *_more(job.graph.size, "nodes")])
+    return "\n".join([title, *lines, *_more(len(job.shards.counts), "nodes")])
 
 
 def _costs(job: Job) -> str:

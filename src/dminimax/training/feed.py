@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dminimax.data.samples import Samples, spread
+from dminimax.data.samples import Key, Samples, spread
 from dminimax.errors import DminimaxError, first_line
 from dminimax.problem import Problem
 
@@ -34,8 +34,9 @@ class Feed:
         """One pass in order. `limit` keeps a fixed, evenly spread subset of each part."""
         return PlacedBatches(self, list(parts), size, limit)
 
-    def read(self, samples: Samples, indices: Any) -> Any:
-        return self.place((samples.take if self._collate is None else samples.items)(indices))
+    def read(self, samples: Samples, indices: Any, key: Key = ()) -> Any:
+        take = samples.take if self._collate is None else samples.items
+        return self.place(take(indices, key=key))
 
     def _moved(self, value: Any) -> Any:
         return value.to(self.device)

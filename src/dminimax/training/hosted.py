@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from dminimax.data.census import MEMBERS_FACTS
 from dminimax.data.sampler import Sampler
 from dminimax.errors import DminimaxError
 from dminimax.network import Network
@@ -28,7 +29,8 @@ class HostedProblems:
     """Takes the hosted nodes in turn. Each draw of each node has randomness of its own.
 
     Attributes:
-        members: the nodes whose problem this is, unless they are all.
+        members: the nodes whose problem this is, unless they are the first ones.
+        facts: the `MEMBERS_FACTS` of those nodes.
     """
 
     def __init__(self, job: Job) -> None:
@@ -39,7 +41,10 @@ class HostedProblems:
         self.members: list[int] | None = None
         dtype = getattr(torch, job.settings.dtype)
         self.feeds = {node: Feed(each, job.device, dtype) for node, each in self.problems.items()}
-        self._weights = {node: job.weight(node, range(job.graph.size)) for node in self.problems}
+        self.facts = {key: job.shards.everybody[key] for key in MEMBERS_FACTS} if job.shards else {}
+        self._weights = {
+            node: job.weight(node, job.graph.size, self.facts) for node in self.problems
+        }
         self._takes_players = "players" in inspect.signature(self.first.loss).parameters
         self._sampler = None
         if job.shards is not None:
@@ -58,17 +63,17 @@ class HostedProblems:
         players = Players.of(given, self.job.method, len(self.problems))
         return Engine(players, self.job.method, network, self.job.projections)
 
-    def follow(self, members: Sequence[int] | None) -> None:
+    def follow(self, members: Sequence[int] | None, facts: dict[str, Any]) -> None:
         """Make the problem that of these nodes: their weights, and their classes and groups."""
-        job, everybody = self.job, range(self.job.graph.size)
-        earlier, present = self.members or everybody, members or everybody
-        if list(earlier) == list(present):
-            return
-        self.members = None if len(present) == len(everybody) else list(present)
-        self._weights = {node: job.weight(node, present) for node in self.problems}
-        for node, problem in self.problems.items():
-            if job.builder is not None:
-                carry_over(problem, job.builder(node, earlier), job.builder(node, present))
+        job, earlier, present = self.job, self.facts, list(members or range(self.job.graph.size))
+        self.members, self.facts = None if present == [*range(job.graph.size)] else present, facts
+        self._weights = {node: job.weight(node, len(present), facts) for node in self.problems}
+        for node, problem in self.problems.items() if job.follows_members else ():
+            try:
+                if facts != earlier:
+                    carry_over(problem, job.builder(node, earlier), job.builder(node, facts))
+            except DminimaxError as error:
+                raise DminimaxError(f"the nodes {present} have no such problem: {error}") from error
 
     def backward(self, players: str, same_sample: bool) -> Tensor:
         """Put these players' gradients on the next sample in `.grad`; returns the nodes' losses."""

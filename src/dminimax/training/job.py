@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +19,8 @@ from dminimax.errors import OptionError
 from dminimax.graphs import Graph
 from dminimax.methods import Method
 from dminimax.network import Network
+from dminimax.privacy.budget import Budget
+from dminimax.privacy.options import PrivacyOptions
 from dminimax.problem import Problem
 from dminimax.sets import Projection
 from dminimax.settings.options import Count, Flag, Natural, Options, Positive
@@ -55,6 +57,8 @@ class Settings(Options):
     patience: Count | None
     ema: Annotated[Positive, Field(lt=1)] | None
     init_from: Any
+    alone: Flag
+    fine_tune: Count | None
 
     @model_validator(mode="after")
     def _check_effect(self) -> Self:
@@ -79,7 +83,9 @@ class Settings(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    title: str
     settings: Settings
+    lr_share: float = 1.0
     graph: Graph
     network: Network
     name: str | None
@@ -91,8 +97,14 @@ class Job:
     """Of this process among its node's."""
     problems: dict[int, Problem]
     """By hosted node."""
-    builder: Callable[[int, Sequence[int]], Problem] | None
-    """Builds a node's problem for these members. None if the problem does not depend on them."""
+    builder: Callable[[int, dict[str, Any]], Problem]
+    """Builds a node's problem, with these facts in place of all nodes'."""
+    follows_members: bool
+    """Whether the problem depends on who the members are."""
+    privacy: PrivacyOptions
+    budget: Budget | None
+    is_apart: bool
+    """Whether other hosts have data of their own, so that only totals may pass between them."""
     shards: Shards | None
     encoding: Encoding | None
     published: dict[str, float]
@@ -105,11 +117,11 @@ class Job:
     identity: dict[str, Any]
     """What a resumed run must share with the one it continues."""
 
-    def weight(self, node: int, members: Sequence[int]) -> float:
-        """The factor on this node's loss, which averages to 1 over the members."""
+    def weight(self, node: int, members: int, facts: dict[str, Any]) -> float:
+        """The factor on this node's loss, which averages to 1 over so many members."""
         if self.shards is None or self.settings.weighting == "equal":
             return 1.0
-        return self.shards.sizes[node] * len(members) / sum(self.shards.sizes[n] for n in members)
+        return len(self.shards.train[node]) * members / sum(facts["class_counts"])
 
     def manifest(self) -> dict[str, Any]:
         """What run.json says of the job."""
@@ -131,7 +143,7 @@ class Job:
             "encoding": encoding and encoding.plain(),
             "data": shards
             and {
-                "facts": shards.facts(self.settings.weighting),
+                "facts": shards.facts,
                 "site_names": shards.site_names,
             },
         }

@@ -18,7 +18,7 @@ from dminimax.training.measuring import log_row
 from dminimax.training.trainer import Trainer
 
 _SHOWN = (
-    *("loss", "grad_norm_sq", "test_accuracy", "auc", "test_mse"),
+    *("loss", "grad_norm_sq", "test_accuracy", "auc", "test_mse", "test_perplexity"),
     *("classifier_frechet_distance", "fid"),
 )
 
@@ -106,7 +106,7 @@ def _take_step(trainer: Trainer) -> None:
         request = engine.executor.oracle.request
         return trainer.hosted.backward(request.players, request.same_sample)
 
-    factor = trainer.job.settings.lr_factor(trainer.step)
+    factor = trainer.job.lr_share * trainer.job.settings.lr_factor(trainer.step)
     for group in engine.param_groups:
         group["lr"] = factor * trainer.job.method.group_defaults(group["player"])["lr"]
     with processes.aborting_on_error():
@@ -114,7 +114,8 @@ def _take_step(trainer: Trainer) -> None:
             trainer.losses = losses = engine.step(closure)
         with trainer.timed.noting("after_step"):
             trainer.hosted.after_step(trainer.step)
-    trainer.growth.note(trainer.step, losses, engine.executor.oracle.guard.norms_sq)
+    if trainer.job.budget is None:  # its totals would tell of the rows
+        trainer.growth.note(trainer.step, losses, engine.executor.oracle.guard.norms_sq)
     if trainer.ema is not None:
         trainer.ema.update()
     seconds = time.perf_counter() - started
@@ -138,12 +139,14 @@ def _finish(trainer: Trainer, progress: tqdm) -> None:
         )
     if trainer.records is not None and trainer.step < settings.steps:
         message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
+        if trainer.job.budget is not None:
+            message = f"Stopped at step {trainer.step}: ε is spent, as lost steps count too"
         progress.write(message, sys.stderr)
 
 
 def _progress_bar(trainer: Trainer) -> tqdm:
     return tqdm(
-        desc=trainer.job.method.name,
+        desc=trainer.job.title,
         total=trainer.job.settings.steps,
         initial=trainer.step,
         unit="step",

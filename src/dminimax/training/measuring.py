@@ -40,25 +40,32 @@ def _from_nodes(
     """A member that has just caught up has no loss."""
     known = survey.rows.new_full((len(survey.rows),), trainer.losses is not None)
     losses = known if trainer.losses is None else trainer.losses
-    table = trainer.group.table_at_first(torch.column_stack([survey.rows, losses, known]))
+    own, group, job = torch.column_stack([survey.rows, losses, known]), trainer.group, trainer.job
     row: dict[str, float] = {"step": trainer.step, "seconds": trainer.seconds}
-    if table is None:
-        return row, {}
-    metrics, per_node = survey.summarize(table[:, :-2])
+    if not job.is_apart:
+        if (table := group.table_at_first(own)) is None:
+            return row, {}
+        own = table
+    else:  # under privacy, not even a total of the losses may leave
+        own, shared = own.cpu().double(), -2 if job.budget else None
+        table = own.mean(0).repeat(len(group.members.nodes), 1)
+        table[:, :shared] = group.means([own[:, :shared]])[0]
+    metrics, per_node = survey.summarize(table[:, :-2], own[:, :-2] if job.is_apart else None)
     if trainer.step == 0:  # nothing has been accumulated yet
         return row | {
             k: v for k, v in metrics.items() if not k.startswith(("stepsize", "zeta"))
         }, {}
     if (has_loss := table[:, -1] > 0).any():
-        metrics["loss"] = table[has_loss, -2].mean().item()
-        per_node["loss"] = survey.by_node(table[:, -2].where(has_loss, torch.nan))
+        metrics["loss"] = (table[has_loss, -2].sum() / table[:, -1].sum()).item()
+        per_node["loss"] = survey.by_node(own[:, -2].where(own[:, -1] > 0, torch.nan))
     return row | metrics, per_node
 
 
 def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
     hosted, group = trainer.hosted, trainer.group
     with trainer.processes.aborting_on_error():
-        measured = stationarity.position(hosted) | stationarity.gradient_norms(hosted, group)
+        measured = stationarity.position(hosted)
+        measured |= {} if trainer.job.budget else stationarity.gradient_norms(hosted, group)
         return measured | trainer.scorer.held_out() if evaluate else measured
 
 

@@ -1,6 +1,7 @@
 """A problem's own metrics on held-out samples. Everything here is a collective."""
 
 import inspect
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,10 +37,16 @@ class Scorer:
     def test_batch_size(self) -> int:
         return _TEST_BATCHES_IN_TRAINING_BATCHES * self.batch_size
 
-    def prepare(self) -> None:
+    def prepare(self, settled: dict[str, Tensor]) -> None:
+        """`settled` has the totals that an earlier start has had, and gets those of this one."""
+        census, turns = self.group.census, itertools.count()
+
         def total(tensor: Tensor) -> Tensor:
-            own = self.group.processes.sum(tensor)
-            return torch.stack(self.group.census(own.cpu())).sum(0).to(own)
+            topic = f"prepare {next(turns)}"
+            settled[topic] = census.settle(
+                topic, lambda: settled[topic] if topic in settled else census.sum(tensor.cpu())
+            )
+            return settled[topic].to(tensor, copy=True)
 
         seed_globals(self.seed, "prepare")
         with self.group.processes.sharing_errors():
@@ -98,12 +105,14 @@ class Scorer:
                 seed_globals(self.seed, "test", node)
                 result = self.problem.evaluate(self._batches([splits], split))
                 own.append((len(splits[split]), _as_numbers(result)))
-        results = [result for results in self.group.gather(own) for result in results]
-        metrics = {}
-        for name in dict.fromkeys(name for _, result in results for name in result):
-            pairs = [(count, result[name]) for count, result in results if name in result]
-            metrics[name] = sum(n * value for n, value in pairs) / sum(n for n, _ in pairs)
-        return metrics
+        told = self.group.gather([name for _, result in own for name in result])
+        names = list(dict.fromkeys(name for each in told for name in each))
+        sums = torch.zeros(len(names), 2, dtype=torch.float64)
+        for count, result in own:
+            for name, value in result.items():
+                sums[names.index(name)] += sums.new_tensor([count * value, count])
+        totals = self.group.sum(sums)
+        return dict(zip(names, totals[:, 0] / totals[:, 1], strict=True))
 
     def _batches(self, parts: Iterable[Splits], split: str) -> Iterable[Any]:
         samples: list[Samples] = [splits[split] for splits in parts if splits]

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from dminimax.comm.group import Interrupted
+from dminimax.comm.process_group import Alone
 from dminimax.comm.processes import SETUP_SECONDS
 from dminimax.errors import DminimaxError
 from dminimax.optim.metrics import Survey, floating_means
@@ -18,7 +20,7 @@ from dminimax.problems import AUC
 from dminimax.runs.checkpoints import Checkpoints
 from dminimax.runs.lock import check_same_run, refuse_existing_run
 from dminimax.runs.model_files import BEST_FILE, LAST_FILE, Players, SavedModel
-from dminimax.runs.records import CENSUS_FILE, Records
+from dminimax.runs.records import CENSUS_FILE, Records, read_totals
 from dminimax.training.batched import host_problems
 from dminimax.training.best import Best
 from dminimax.training.calibration import calibrate
@@ -77,7 +79,8 @@ class Trainer:
     @property
     def is_over(self) -> bool:
         is_stale = self.best is not None and self.best.is_out_of_patience
-        return self.step >= self.job.settings.steps or is_stale
+        is_spent = self.job.budget is not None and self.job.budget.is_spent
+        return self.step >= self.job.settings.steps or is_stale or is_spent
 
     @property
     def is_saved(self) -> bool:
@@ -88,9 +91,11 @@ class Trainer:
         before = self.step
         if not self.engine.sync(is_leaving):
             return False
+        while (facts := self._meet()) is None:
+            self.engine.sync(is_leaving)
         self.losses = self.losses if self.step == before else None
         with self.processes.sharing_errors():
-            self.hosted.follow(self.group.members.nodes)
+            self.hosted.follow(self.group.members.nodes, facts)
             if self.step < before:  # the newest checkpoint stays until there is another
                 self._saved_step = None
             if self.records is not None:
@@ -100,6 +105,23 @@ class Trainer:
                     self.records.log_members(row)
         self._logged_changes = len(self.group.history)
         return True
+
+    def _meet(self) -> dict[str, Any] | None:
+        """The facts of the new members, or None if one of them is gone already."""
+        job, group = self.job, self.group
+        try:
+            self.engine.announce("a count of the members' samples")
+            if job.budget is not None:
+                job.budget.catch_up(group.gather((job.budget.census, job.budget.steps)))
+            if job.shards is None or not (job.follows_members or job.settings.weighting != "equal"):
+                return self.hosted.facts
+            return job.shards.facts_of(
+                group.members.nodes,
+                job.settings.weighting,
+                lambda own: group.sum(torch.from_numpy(own)).numpy(),
+            )
+        except Interrupted:
+            return None
 
     def survey(self) -> Survey:
         """One collective, which raises on every rank if the run has diverged."""
@@ -130,6 +152,8 @@ class Trainer:
             self._published = self.position
 
     def calibrate(self) -> tuple[float, float] | None:
+        if self.job.budget is not None:  # it would read the rows with no noise
+            return None
         if self.step == 0 and self.job.encoding and self.job.encoding.output:  # of init_from
             return self.job.encoding.output
         with self.processes.aborting_on_error():
@@ -152,7 +176,8 @@ class Trainer:
                 if self.best is not None and self.best.step is None:
                     warnings.warn(f"best={self.best.wish} was never a number", stacklevel=1)
                 self._save_best()
-                self.records.finish(self.best.summary() if self.best else {})
+                spent = {"epsilon": self.job.budget.epsilon} if self.job.budget else {}
+                self.records.finish(spent | (self.best.summary() if self.best else {}))
 
     def _model(self, survey: Survey) -> dict[str, Tensor]:
         if self.ema is None:
@@ -164,6 +189,10 @@ class Trainer:
         with self.processes.sharing_errors():
             if self.records is not None:
                 self.records.sync()
+                if self._saved_step != self.step:
+                    self.records.discard_sites()
+            if self.job.budget is not None and self.job.place == 0:
+                self.job.budget.write()
             if self.job.place == 0 and self._saved_step != self.step:  # a team holds one state
                 rows = self.records.row_count if self.records else 0
                 about = {"identity": self.job.identity, "steps": self.job.settings.steps}
@@ -211,7 +240,7 @@ class Trainer:
             if job.shards
             else {node: {} for node in job.problems},
             job.shards.pooled if job.shards else None,
-            self.group,
+            Alone(self.group, one_process=True) if job.budget and job.is_apart else self.group,
             settings.seed,
             settings.batch_size,
         )
@@ -224,7 +253,12 @@ class Trainer:
             state.add(
                 name, partial(getattr, owner, name), partial(setattr, owner, name), shared=True
             )
-        state.add("constants_of", lambda: hosted.members, hosted.follow, shared=True)
+        state.add(
+            "members",
+            lambda: (hosted.members, hosted.facts),
+            lambda saved: hosted.follow(*saved),
+            shared=True,
+        )
         self._snapshots = Snapshots(self.job.problems, state)
         self.growth.register(state)
         if (ema := self.ema) is not None:
@@ -250,7 +284,9 @@ class Trainer:
             if self.processes.rank == 0:
                 self.records = Records(job.out, job.manifest(), job.config)
                 cleanup.callback(self.records.close)
-        self.scorer.prepare()
+        with self.processes.sharing_errors():  # among peers, a resume must not need an absent site
+            totals = read_totals(job.out) if job.resume and job.name else {}
+        self.scorer.prepare(totals)
         self.timed = TimedState(self.hosted.first, self.engine.state)
         had_summary = self.processes.gather((job.out / "summary.json").exists())[0]
         files = self._checkpoints.load_newest() if job.resume else None
@@ -259,8 +295,8 @@ class Trainer:
         with self.processes.sharing_errors():
             if self.records is not None:
                 self.records.begin(self._saved_step, files[0]["rows"] if files else 0)
-                if self.group.ledger:
-                    self.records.save_model(self.group.ledger, CENSUS_FILE)
+                if totals and job.name:
+                    self.records.save_model(totals, CENSUS_FILE)
         with self.processes.sharing_errors():
             self._checkpoints.discard_after(self.step)
         self.had_finished = had_summary and self.is_over and self.evaluated_step == self.step

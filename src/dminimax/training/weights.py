@@ -14,6 +14,7 @@ from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.optim.parameters import checksum
 from dminimax.problem import Problem
+from dminimax.problems import LanguageModel
 from dminimax.problems.supervised import Supervised
 from dminimax.runs.model_files import Players, SavedModel, as_model, model_file, read_model
 
@@ -39,7 +40,7 @@ def trained_players(problem: Problem) -> Players:
 
 def published_norms(problem: Problem, start: SavedModel | None) -> dict[str, float]:
     """Of x's frozen weights that its name gives, and that `start` is not about to change."""
-    if not (isinstance(problem, Supervised) and problem.network.is_published):
+    if not (isinstance(problem, Supervised | LanguageModel) and problem.network.is_published):
         return {}
     given = start.players["x"] if start else {}
     return {

@@ -9,7 +9,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "overrides", nargs="*", metavar="KEY=VALUE", help="as for train: data.path=new.csv"
     )
     parser.add_argument(
-        "--model", choices=["best", "last"], help="(default: the best, if the run kept one)"
+        "--model",
+        choices=["best", "last", "local"],
+        help="(default: the best, if the run kept one)",
     )
     parser.add_argument(
         "--split", choices=["test", "validation", "train"], help="of the run's data (default: test)"

@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "a graph with the preprocessing (default: as --out ends, or else pt)",
     )
     parser.add_argument(
-        "--model", choices=["best", "last"], help="(default: the best, if the run kept one)"
+        "--model",
+        choices=["best", "last", "local"],
+        help="(default: the best, if the run kept one)",
     )
     parser.add_argument("--out", metavar="PATH", help="(default: in the run's folder, as x.pt)")
 

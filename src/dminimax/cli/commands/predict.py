@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--keep", action="append", default=[], metavar="COLUMN", help="copy it, such as an id"
     )
     parser.add_argument(
-        "--model", choices=["best", "last"], help="(default: the best, if the run kept one)"
+        "--model",
+        choices=["best", "last", "local"],
+        help="(default: the best, if the run kept one)",
     )
 
 

@@ -30,7 +30,7 @@ _TOPICS: dict[str, TypeAdapter[Any]] = {
     "greeting": TypeAdapter(Greeting),
     "status": TypeAdapter(Status),
     "records": TypeAdapter(Records),
-    "entries": TypeAdapter(dict[tuple[int, int], Any]),
+    "entries": TypeAdapter(dict[tuple[str, int], Any]),
 }
 Route = tuple[Link, Key] | None
 Sent = tuple[Connection, int] | None
@@ -45,8 +45,10 @@ class Driver:
         round: that of the lineup whose messages are sent and expected.
     """
 
-    def __init__(self, roster: Roster, graph: Graph, timeout: float, facts: dict[str, Any]) -> None:
-        first = Record(time.time_ns(), uuid.uuid4().hex)
+    def __init__(
+        self, roster: Roster, graph: Graph, timeout: float, facts: dict[str, Any], mask_key: str
+    ) -> None:
+        first = Record(time.time_ns(), uuid.uuid4().hex, mask_key=mask_key)
         self._protocol = Protocol(roster, graph, first, time.monotonic(), timeout)
         self._protocol.add_facts("peers", facts)
         self.most_bytes, self.round = LEAST_ROOM, 0

@@ -10,9 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import version
 from typing import Any, TypeVar
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from dminimax.comm.group import Group, Interrupted, Members
+from dminimax.comm.integers import total_of
+from dminimax.comm.masks import Masks
+from dminimax.comm.mesh.census import MeshCensus
 from dminimax.comm.mesh.driver import LEAST_ROOM, Driver, Sent
 from dminimax.comm.mesh.history import History
 from dminimax.comm.mesh.lineup import Lineup, Progress, named, without
@@ -40,10 +45,12 @@ class MeshGroup(Group):
     _asks_first = False
 
     def __init__(
-        self, processes: Processes, graph: Graph, procs_per_node: int, roster: Roster
+        self, processes: Processes, graph: Graph, procs_per_node: int, masks: bool, roster: Roster
     ) -> None:
         size, timeout = graph.size, processes.timeout
-        super().__init__(processes, Placement(size, processes.count, procs_per_node, roster.node))
+        placement = Placement(size, processes.count, procs_per_node, roster.node)
+        super().__init__(processes, placement, masks)
+        self.census = MeshCensus(roster, size, processes, self.mask_key, self._patiently)
         self.members = Members(range(size), graph, Placement(size, size), roster.node)
         self.is_broken = True
         self._roster, self._graph, self._history = roster, graph, History(self.history, size)
@@ -51,49 +58,22 @@ class MeshGroup(Group):
         self._lineup: Lineup | None = None
         self._tree: tuple[int | None, list[int]] = None, []
         self._state: Registry | None = None
-        self._turn, self._joined_at, self._mismatched_at = 0, 0, -1
+        self._joined_at, self._mismatched_at = 0, -1
         self._driver: Driver | None = None
         processes.set_timeout(2 * timeout + roster.deadline)  # the first may wait for a hung site
         facts = {"the release": version("dminimax"), "the number of peers": size}
         facts |= {"graph": graph.name, "graph's weights": graph.fingerprint}
-        facts |= {"deadline": roster.deadline, "quorum": roster.quorum}
+        facts |= {"deadline": roster.deadline, "quorum": roster.quorum, "masks": masks}
+        public = self.mask_key.public if self.mask_key else ""
         with processes.sharing_errors():
             if processes.rank == 0:
-                self._driver = Driver(roster, graph, timeout, facts)
+                self._driver = Driver(roster, graph, timeout, facts, public)
 
     def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
         self.processes.require_agreement(facts)
         if self._driver is not None:
             with self._driver.turn() as protocol:
                 protocol.add_facts(topic, json.loads(json.dumps(facts, default=str)))
-
-    def census(self, value: Any) -> list[Any]:
-        turn, roster, nodes = self._turn, self._roster, range(self._graph.size)
-        self._turn, latest = turn + 1, time.monotonic() + roster.start_timeout
-
-        def absent(protocol: Protocol) -> list[int]:
-            missing = [node for node in nodes if (turn, node) not in protocol.entries]
-            return [*without(missing, protocol.view.live)] if protocol.now > latest else []
-
-        def is_complete(protocol: Protocol) -> bool:
-            return all((turn, node) in protocol.entries for node in nodes)
-
-        def collect(driver: Driver) -> list[Any]:
-            with driver.turn() as protocol:
-                protocol.share({(turn, roster.node): value} | self.ledger)
-            driver.wait(lambda p: is_complete(p) or p.refusal() or absent(p))
-            with driver.turn():
-                self.ledger = dict(protocol.entries)
-                if is_complete(protocol):
-                    return [value if n == roster.node else self.ledger[turn, n] for n in nodes]
-                raise protocol.refusal() or NoQuorum(
-                    f"{named(absent(protocol) or nodes)} did not come within start_timeout "
-                    f"({roster.start_timeout:g} s). With partition=local, every site must be there "
-                    "at the first start, to agree on classes and scaling"
-                )
-
-        with self.processes.allowing(math.inf):
-            return self._on_first(collect)
 
     def note(self, call: str, detail: str = "") -> None:
         if self.processes.count > 1:
@@ -115,8 +95,17 @@ class MeshGroup(Group):
                 raise DminimaxError(f"a sum has the shape {shapes}. {_RULE}")
             return ours.add_(theirs)
 
+        def total(driver: Driver) -> Tensor:
+            if (masks := self._masks) is None:
+                return self._reduce(driver, own.cpu(), add)
+
+            def add_up(words: np.ndarray) -> np.ndarray:
+                return self._reduce(driver, torch.from_numpy(masks.next("sum")(words)), add).numpy()
+
+            return total_of(own.cpu(), add_up)
+
         own = self.processes.sum(tensor)  # which is a copy
-        return self._on_first(lambda driver: self._reduce(driver, own.cpu(), add)).to(own.device)
+        return self._on_first(total).to(own.device)
 
     def gather(self, value: Any) -> list[Any]:
         own = self.processes.gather(value)
@@ -226,6 +215,8 @@ class MeshGroup(Group):
 
     def _begin(self, lineup: Lineup) -> None:
         nodes, kept = lineup.members, lineup.progress
+        if self.mask_key is not None and self._driver is not None:
+            self._masks = Masks(self.mask_key, lineup.mask_keys, lineup.id)
         self._lineup, self._progress = (
             lineup,
             kept._replace(lineage=lineup.id, run=lineup.run, is_exact=False),
@@ -290,6 +281,10 @@ class MeshGroup(Group):
             value = receive(parent)
         driver.flush(_send(driver, children, "sum", value))
         return value
+
+    def _patiently(self, work: Callable[[Driver], _T]) -> _T:
+        with self.processes.allowing(math.inf):
+            return self._on_first(work)
 
     def _on_first(self, work: Callable[[Driver], _T]) -> _T:
         """Its result or its failure, on each of the site's processes."""

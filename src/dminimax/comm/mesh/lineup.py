@@ -12,7 +12,7 @@ class Progress(NamedTuple):
 
     step: int = 0
     lineage: str = ""  # equal for states that were trained together until now
-    mark: str = ""  # of the registry
+    mark: str = ""  # of the registry. At one step, the least has missed the least
     work: int = 0  # for each step, the number of sites that took it
     run: str = ""  # drawn at a run's first start, and handed on with the state
     is_exact: bool = False  # loaded as it was with every site there, and no message missed
@@ -25,6 +25,7 @@ class Lineup(NamedTuple):
     round: int
     id: str
     members: NodeIds
+    mask_keys: tuple[str, ...]
     pairs: tuple[Pair, ...]
     is_improvised: bool  # some link that the graph needs cannot be had
     holders: NodeIds  # of the state that is kept; the others take it from these

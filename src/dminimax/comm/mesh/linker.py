@@ -15,6 +15,7 @@ from dminimax.comm.mesh.roster import Roster
 from dminimax.comm.mesh.view import Record, Records, View
 from dminimax.graphs import Graph
 
+RESULT = -1  # in place of a node, for what all of them have settled
 _MOST_SEEKING = 4  # calls at once to nodes that are absent
 
 
@@ -54,7 +55,7 @@ class Linker:
     """The driver sets `now` before each event.
 
     Attributes:
-        entries: what each node has told all others before training, by (turn, node).
+        entries: what each node has told all others before training, by (topic, node).
     """
 
     def __init__(self, roster: Roster, graph: Graph, first: Record, now: float) -> None:
@@ -62,7 +63,7 @@ class Linker:
         self.actions: list[Dial | Send | Close] = []
         self.records: Records = {}
         self.links: dict[int, Link] = {}
-        self.entries: dict[tuple[int, int], Any] = {}
+        self.entries: dict[tuple[str, int], Any] = {}
         self.admission = Admission(roster.addresses, self.node, patience=2 * roster.deadline)
         self.beat_seconds = min(0.5, roster.deadline / 6)
         self._roster, self._graph = roster, graph
@@ -81,11 +82,14 @@ class Linker:
             self.actions.append(Send(link.connection, "greeting", self._greeting()))
             self._judge(node, link.greeting)
 
-    def share(self, entries: Mapping[tuple[int, int], Any], source: int | None = None) -> None:
-        """An entry never changes."""
+    def share(self, entries: Mapping[tuple[str, int], Any], source: int | None = None) -> None:
+        """An entry never changes. A topic's result takes the place of all that led to it."""
         for key in sorted(entries.keys() - self.entries.keys()):
             self.entries[key] = entries[key]
             self._flood("entries", {key: entries[key]}, source)
+            if key[1] == RESULT:
+                kept = (each for each in self.entries if not each[0].startswith(f"{key[0]}/"))
+                self.entries = {each: self.entries[each] for each in kept}
 
     def opened(self, connection: Any, node: int) -> None:
         """After a `Dial`."""

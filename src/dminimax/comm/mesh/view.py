@@ -27,6 +27,7 @@ class Record(NamedTuple):
     progress: Progress = Progress()  # when it halted
     lineup: str = ""  # the one that it has derived in this round
     has_state: bool = False  # that of the lineup
+    mask_key: str = ""
 
 
 Records = dict[int, Record]
@@ -104,7 +105,7 @@ class View:
             spare = [(a, b) for a, b in ends if a < b and b in records and self._is_up((a, b))]
             pairs = bridged(self.members, filter(self._is_up, pairs), spare)
         states = {node: record.progress for node, record in records.items()}
-        best = max(states.values(), key=self._rank)
+        best = max(sorted(states.values(), key=lambda state: state.mark), key=self._rank)
         holders = tuple(n for n, s in states.items() if s[:3] == best[:3])
         terms = (self.highest_round, [r.instance for r in records.values()], states, pairs)
         identity = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
@@ -113,9 +114,9 @@ class View:
             is_exact=is_whole and all(state.is_exact for state in states.values()),
             is_leaving=any(state.is_leaving for state in states.values()),
         )
-        members = self.members
+        members, keys = self.members, tuple(record.mask_key for record in records.values())
         return Lineup(
-            self.highest_round, identity, members, pairs, bool(missing), holders, progress
+            self.highest_round, identity, members, keys, pairs, bool(missing), holders, progress
         )
 
     def _rank(self, progress: Progress) -> tuple[int, int]:

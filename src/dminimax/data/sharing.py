@@ -1,0 +1,148 @@
+"""The names that may leave a site: those of the classes, groups and categories that are common."""
+
+import re
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from dminimax.data.census import Counts
+from dminimax.data.columns import Column, Columns, option_words
+from dminimax.data.corpus import Corpus
+from dminimax.data.names import fold, in_order, positions
+from dminimax.data.schema import CONVENTIONS, Schema
+from dminimax.data.standardisation import OTHER, is_one_number
+from dminimax.encoding import Encoding, Kinds
+from dminimax.errors import DminimaxError
+
+_PERSONAL = re.compile(r"(?i:name|e?-?mail|phone|address|(^|[\W_])u?u?id($|[\W_]))|[a-z](Id|ID)$")
+_FEWEST_NAMES = 10  # a column with no more categories than this does not list people
+
+
+class Noise(Protocol):
+    """Under differential privacy. Each release is charged before it is made."""
+
+    kept: dict[int, Counts]
+    """The hosted nodes' noisy counts, once they have been released."""
+
+    def release(self, sensitivity: float) -> float:
+        """Returns the deviation of the noise that the release must have."""
+
+    def added(self, values: np.ndarray, deviation: float) -> np.ndarray: ...
+
+    def threshold(self, deviation: float, lists: int) -> float:
+        """That a name of a single row, in one of so many lists, will hardly ever pass."""
+
+    def keep(self, counts: dict[int, Counts]) -> None: ...
+
+
+def release_of_names(corpus: Corpus, known: Encoding | None, noise: Noise) -> tuple[float, float]:
+    """The deviation and the threshold, which are zero if no name depends on the rows."""
+    inputs = corpus.train.inputs
+    columns = inputs.by_name.values() if isinstance(inputs, Columns) and not known else ()
+    lists = sum(column.categories is not None for column in columns)
+    if not (lists := lists + len(_unlisted(corpus, known, is_noisy=True))):
+        return 0.0, 0.0
+    deviation = noise.release(lists**0.5)
+    return deviation, noise.threshold(deviation, lists)
+
+
+def shareable(
+    schema: Schema,
+    corpus: Corpus,
+    known: Encoding | None,
+    min_rows: int,
+    noisy: tuple[Noise, float, float] | None,
+) -> Schema:
+    """`noisy` has the noise, and what `release_of_names` has returned."""
+    parts = [part for part in (corpus.train, corpus.test) if part is not None]
+
+    def are_common(counts: np.ndarray) -> np.ndarray:
+        if noisy is None:
+            return counts >= min_rows
+        noise, deviation, threshold = noisy
+        return (counts > 0) & (noise.added(counts, deviation) >= max(min_rows, threshold))
+
+    for key, field, names, public in _unlisted(corpus, known, is_noisy=noisy is not None):
+        counts = sum(np.bincount(getattr(part, field), minlength=len(names)) for part in parts)
+        is_rare = ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
+        if is_rare.any():
+            few = "too few rows to be named" if noisy else f"fewer than {min_rows} rows"
+            raise DminimaxError(
+                f"{corpus.origin}: the {field[:-1].replace('label', 'class')} "
+                f"{names[is_rare.argmax()]!r} has {few} here, so its name would give them away. "
+                f"If the other sites may know of it, list all of the run's {key}, as in "
+                f"{option_words(key, names)}"
+            )
+    columns, units = schema.columns, schema.units
+    if known and known.standardisation and columns:
+        columns, units = known.standardisation["columns"], known.standardisation.get("units", {})
+    elif columns:
+        tables = [part.inputs for part in parts if isinstance(part.inputs, Columns)]
+        counts_of = {name: _counts(tables, name, kind) for name, kind in columns.items()}
+        _refuse_personal(corpus.origin, tables[0], columns, counts_of, min_rows)
+        columns = dict(columns)
+        for name, kind in columns.items():
+            if kind:
+                common = are_common(counts_of[name])
+                words = [word for word, is_common in zip(kind, common, strict=True) if is_common]
+                has_others = counts_of[name][~common].sum() >= min_rows
+                has_others = not is_one_number(words) if noisy else has_others
+                columns[name] = in_order([*words, *[OTHER] * bool(has_others)])
+            elif not noisy and counts_of[name].sum() < min_rows:
+                columns[name] = []
+        units = {name: unit for name, unit in units.items() if columns.get(name) != []}
+    label_sets = {} if noisy else schema.label_sets
+    return replace(schema, columns=columns, units=units, label_sets=label_sets, notes=[])
+
+
+def _unlisted(
+    corpus: Corpus, known: Encoding | None, *, is_noisy: bool
+) -> list[tuple[str, str, list[str], list[str]]]:
+    """The option, the samples' field, the names, and those of them that are public already."""
+    # No noise could hide a class among so few, and a yes and a no say nothing of a row.
+    is_plain = is_noisy and set(map(fold, corpus.class_names)) in CONVENTIONS
+    found = [
+        ("classes", "labels", corpus.class_names, known.class_names if known else []),
+        ("groups", "groups", corpus.group_names or [], (known and known.group_names) or []),
+    ]
+    are_listed = (corpus.has_public_classes or is_plain, corpus.has_stated_groups)
+    return [
+        each
+        for each, is_listed in zip(found, are_listed, strict=True)
+        if not is_listed and (positions(each[2], each[3]) < 0).any()
+    ]
+
+
+def _counts(tables: list[Columns], name: str, kind: list[str] | None) -> np.ndarray:
+    """The rows that have each category, or else those that have a number."""
+
+    def in_one(column: Column) -> np.ndarray:
+        if column.categories is None:
+            return np.full(
+                len(kind or "1"), np.count_nonzero(~np.isnan(column.values)) * (not kind)
+            )
+        places = positions(column.categories, kind or [])[column.values[column.values >= 0]]
+        return np.bincount(places, minlength=len(kind or "1"))
+
+    own = (each for table in tables for n, each in table.by_name.items() if fold(n) == fold(name))
+    return np.sum([in_one(column) for column in own], 0)
+
+
+def _refuse_personal(
+    origin: str, table: Columns, kinds: Kinds, counts: dict[str, np.ndarray], min_rows: int
+) -> None:
+    stated = set(map(fold, table.stated.categorical))
+    personal = [
+        name
+        for name, kind in kinds.items()
+        if len(kind or ()) > _FEWEST_NAMES and fold(name) not in stated
+        if _PERSONAL.search(name) or counts[name].mean() < 2 * min_rows
+    ]
+    if personal:
+        raise DminimaxError(
+            f"{origin}: these columns look like names or ids, which must not leave the site: "
+            f"{', '.join(personal)}. Leave them out with "
+            f"{option_words('ignore', [*table.stated.ignore, *personal])}. If one holds categories "
+            "that the other sites may know of, name it in data.categorical"
+        )

@@ -1,0 +1,1 @@
+"""Differential privacy for each row: the noise, its account, and the gradients that it hides."""
