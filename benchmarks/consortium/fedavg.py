@@ -1,4 +1,4 @@
-"""Flower's FedAvg on a logistic regression, for `sites`. Flower pins libraries, so it runs apart."""
+"""Flower's FedAvg on a logistic regression, for `sites`. It needs a venv of its own."""
 
 import json
 import sys

@@ -9,7 +9,7 @@ REFUSED = {
     "stpes=3": "no key 'stpes'; did you mean steps?",
     "+typo=1": "no key 'typo'",
     "+network.wyre=int8": "did you mean network.wire?",
-    "~steps": "steps cannot be removed",
+    "~seed": "seed cannot be removed",
     "mnist": "cannot read the override 'mnist'",
     "seed=0,1": "add -m to sweep",
     "steps=${nothing}": "nothing",

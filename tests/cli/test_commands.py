@@ -36,6 +36,7 @@ NEEDS = {
     "problem=auc": "data=table data.path=0.csv",
 }
 ON_DISK = {"data=mnist", "data=fashion_mnist", "data=cifar10", "data=folder", "data=huggingface"}
+ON_DISK |= {"data=text", "problem=language_model"}
 
 
 def compose(*words):
@@ -62,7 +63,8 @@ def test_every_yaml_builds(tmp_path, monkeypatch, request, choice):
     Path("0.svm").write_text("".join(f"{i % 2} 1:{i}\n" for i in range(20)))
     group, name = choice.split("=")
     if choice in ON_DISK:  # their readers have tests of their own
-        assert hydra.utils.get_object(compose(choice)["data"]["_target_"]).__name__ == name
+        target = hydra.utils.get_object(compose(choice)[group]["_target_"])
+        assert target.__name__.lower() == name.replace("language_", "language")
         return
     needs = NEEDS.get(choice, "problem=quadratic" if group in ("graph", "method") else "")
     config = compose(choice, *needs.split())

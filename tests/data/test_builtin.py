@@ -21,7 +21,7 @@ def write_idx_files(raw):
 
 def test_digits(load):
     shards = load(data.digits)
-    inputs, _ = shards.train[0].take(range(shards.sizes[0]))
+    inputs, _ = shards.train[0].take(range(len(shards.train[0])))
     assert (shards.encoding.shape, inputs.min(), inputs.max()) == ((1, 8, 8), 0, 1)
     assert len(inputs) + len(shards.pooled["test"]) == 1797
 
@@ -60,6 +60,6 @@ def test_a_download_is_used_or_its_failure_named(load, tmp_path, monkeypatch):
     monkeypatch.setattr(
         datasets.MNIST, "download", lambda self: write_idx_files(tmp_path / "MNIST/raw")
     )
-    assert load(data.mnist, root=tmp_path, download=True).sizes == [3]
+    assert len(load(data.mnist, root=tmp_path, download=True).train[0]) == 3
     with pytest.raises(DminimaxError, match=r"could not download MNIST.*File exists"):
         load(data.mnist, root=tmp_path, download=True)

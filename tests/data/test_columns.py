@@ -139,7 +139,10 @@ def test_a_code_among_the_targets_is_named_and_then_skipped(load, write):
 
 @pytest.mark.parametrize("other", ["70 lb", "2024-01-05"])
 def test_files_with_other_units_are_refused(load, write, other):
-    files = [write(f"{n}.csv", f"a,label\n{cell},0\n") for n, cell in enumerate(["70 kg", other])]
+    files = [
+        write(f"{n}.csv", "a,label\n" + f"{cell},0\n" * 5)
+        for n, cell in enumerate(["70 kg", other])
+    ]
     with pytest.raises(DminimaxError, match=r"'a' has the unit 'kg' in .*0\.csv, but the unit"):
         load(data.table, data.local(), nodes=2, path=files[0].replace("0.csv", "{node}.csv"))
 

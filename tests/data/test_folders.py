@@ -38,7 +38,11 @@ def test_pixels_and_classes_are_the_same_cached_or_streamed(load, root, save, me
     (root / "Train/cat/notes.txt").write_text("no image")
     (root / "Train/dog/loop").symlink_to(root / "Train/dog")
     shards = load(data.folder, path=root, memory_mb=memory_mb)
-    assert (shards.encoding.class_names, shards.sizes, shards.encoding.bounded) == (
+    assert (
+        shards.encoding.class_names,
+        [*map(len, shards.train.values())],
+        shards.encoding.bounded,
+    ) == (
         ["cat", "dog"],
         [2],
         True,

@@ -31,9 +31,9 @@ def test_shards_are_disjoint_complete_and_never_empty(load, partition):
         shards = load(lambda pair=pair: pair, partition, nodes=nodes, seed=seed)
         owned = [numbers(shards.train[node]) for node in range(nodes)]
         assert sorted(np.concatenate(owned)) == list(range(len(labels)))
-        assert shards.sizes == [len(own) for own in owned] and min(shards.sizes) > 0
+        assert min(map(len, owned)) > 0
         counts = [np.bincount(labels[own], minlength=labels.max() + 1).tolist() for own in owned]
-        assert shards.label_counts == shards.group_counts == counts
+        assert shards.label_counts == [own["groups"] for own in shards.counts.values()] == counts
         tested = [number for part in shards.of("test").values() for number in numbers(part)]
         assert sorted(tested) == list(range(len(pair[1])))
 

@@ -27,7 +27,8 @@ def test_libsvm_values_are_kept(load, write, name, content):
 def test_files_that_omit_the_first_or_last_feature_line_up(load, write):
     write("0", "1 0:5\n")
     path = write("1", "2 2:7\n")[:-1] + "{node}"
-    shards = load(data.libsvm, data.local(), nodes=2, path=path, test_path=write("t", "1 3:9\n"))
+    options = {"path": path, "test_path": write("t", "1 3:9\n"), "classes": [1, 2]}
+    shards = load(data.libsvm, data.local(), nodes=2, **options)
     parts = shards.train[0], shards.train[1], shards.of("test")[0]
     rows = [part.take([0])[0][0].tolist() for part in parts]
     assert rows == [[5, 0, 0, 0], [0, 0, 7, 0], [0, 0, 0, 9]]

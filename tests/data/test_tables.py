@@ -41,7 +41,7 @@ def test_test_rows_use_the_training_statistics_and_names(load, write):
     )
     assert [part.tolist() for part in shards.pooled["test"].take([0])] == [[[3, 1]], [1], [1]]
     assert shards.encoding.class_names == ["2", "10"]
-    assert shards.group_counts == [[1, 1]] and not shards.encoding.bounded
+    assert shards.facts["group_counts"] == [1, 1] and not shards.encoding.bounded
 
 
 def test_held_out_rows_stay_out_of_the_statistics(load, write):
@@ -103,8 +103,8 @@ ROWS = "".join(f"{n},{n % 2}\n" for n in range(20))
 def test_a_row_that_is_no_sample_is_skipped_and_named(load, write, last, note):
     clean = load(data.table, path=write("t.csv", f"a,label\n{ROWS}"))
     shards = load(data.table, path=write("t.csv", f"a,label\n{ROWS}{last}\n"))
-    assert (shards.fingerprint, shards.encoding.standardisation) == (
-        clean.fingerprint,
+    assert (shards.identity, shards.encoding.standardisation) == (
+        clean.identity,
         clean.encoding.standardisation,
     )
     assert [note in each for each in shards.notes] == [True]
@@ -130,7 +130,7 @@ def test_spellings_of_one_label_are_one_class(load, write, labels, classes):
 @pytest.mark.parametrize("where", ["site", "test file"])
 def test_files_that_write_yes_and_no_differently_are_refused(load, write, other, where):
     path = write("0.csv", f"a,label\n{ROWS}")
-    second = write("1.csv", "a,label\n" + "".join(f"1,{label}\n" for label in other.split(",")))
+    second = write("1.csv", "a,label\n" + "".join(f"1,{label}\n" for label in other.split(",") * 5))
     options = {"path": path, "test_path": second}
     if where == "site":
         options = {
@@ -171,8 +171,9 @@ def test_features_of_every_kind(load, write, content, options, features, means):
 
 
 def test_sites_agree_on_categories_and_gaps_are_counted(load, write):
-    write("0.csv", "job,dose,label\nnurse,1,0\nClerk,,1\n")
-    path = write("1.csv", "dose,job,label\n?,clerk,0\n?,smith,1\n").replace("1.csv", "{node}.csv")
+    write("0.csv", "job,dose,label\n" + "nurse,1,0\nClerk,,1\n" * 10)
+    path = write("1.csv", "dose,job,label\n" + "?,clerk,0\n?,smith,1\n" * 10)
+    path = path.replace("1.csv", "{node}.csv")
     shards = load(data.table, data.local(), nodes=2, path=path)
     assert shards.encoding.standardisation["features"] == [
         "job=Clerk",
@@ -181,12 +182,13 @@ def test_sites_agree_on_categories_and_gaps_are_counted(load, write):
         "dose",
     ]
     assert shards.train[1].take([0])[0].tolist() == [[0.5, -0.25, -0.25, 0]]
-    assert [note[-9:] for note in shards.notes] == ["1 in dose", "2 in dose"]
+    assert [note[-10:] for note in shards.notes[:2]] == ["10 in dose", "20 in dose"]
+    assert "1.csv: the column dose is empty here" in shards.notes[2]
 
 
 def test_yes_and_no_on_one_site_and_numbers_on_another_are_refused(load, write):
-    write("0.csv", "smoker,label\nyes,0\nno,1\n")
-    path = write("1.csv", "smoker,label\n1,0\n2,1\n").replace("1.csv", "{node}.csv")
+    write("0.csv", "smoker,label\n" + "yes,0\nno,1\n" * 5)
+    path = write("1.csv", "smoker,label\n" + "1,0\n2,1\n" * 5).replace("1.csv", "{node}.csv")
     with pytest.raises(DminimaxError, match="'smoker' holds numbers in one of"):
         load(data.table, data.local(), nodes=2, path=path)
 

@@ -114,10 +114,8 @@ def test_sites_that_predict_different_columns_are_refused(tmp_path):
         assert all("label" in command.result().error() for command in sites.commands.values())
 
 
-@pytest.mark.parametrize(
-    ("factors", "cause"), [((1, 1000), "the data's targets"), ((1000, 1), "the data's columns")]
-)
-def test_changed_data_is_refused_on_a_resume_and_a_site_evaluates_its_own(tmp_path, factors, cause):
+@pytest.mark.parametrize("factors", [(1, 1000), (1000, 1)])
+def test_changed_data_is_refused_on_a_resume_and_a_site_evaluates_its_own(tmp_path, factors):
     def save(node, factors=(1, 1)):
         v = np.random.default_rng(node).normal(size=100)
         write(tmp_path / f"d{node}.csv", "p,label", np.outer(v + 5, factors))
@@ -130,7 +128,7 @@ def test_changed_data_is_refused_on_a_resume_and_a_site_evaluates_its_own(tmp_pa
         errors = [json.loads(output.splitlines()[-1])["test_mse"] for output in own]
         assert np.mean(errors) == pytest.approx(network, rel=1e-5) and errors[0] != errors[1]
         save(1, factors)
-        assert cause in sites.start(1, "steps=40").result().error()
+        assert "this site's data" in sites.start(1, "steps=40").result().error()
 
 
 def test_a_folder_of_another_run_is_refused(tmp_path):

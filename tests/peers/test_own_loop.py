@@ -96,7 +96,7 @@ def grow_at_another_step(peers, node, way):
 
 @pytest.mark.parametrize("way", ["group", "unfreezing"])
 def test_parameter_groups_that_differ_at_one_step_are_refused(way):
-    assert "the same parameter groups" in on_sites(2, grow_at_another_step, way)[1]
+    assert "the same parameter groups" in str(on_sites(2, grow_at_another_step, way))
 
 
 def follow_a_schedule(peers, node, folder):

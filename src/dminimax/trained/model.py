@@ -62,9 +62,9 @@ class TrainedModel:
                     f"{', '.join(_USED_KEYS)} and their options"
                 )
         self.run = run = read_run(folder)
-        if config["node"] is not None and which != "local":
+        if config.get("node") is not None and which != "local":
             raise DminimaxError("node has no effect on a trained model, unless it is the local one")
-        self.file = model_file(run.folder, which, config["node"])
+        self.file = model_file(run.folder, which, config.get("node"))
         self.saved = read_model(self.file)
         self._given = config | {"out": str(run.folder)}, overrides, (*_INHERITED, *inherits)
 
