@@ -56,7 +56,9 @@ network:                # null is unset; a run's config.yaml has the values that
 timeout: 300            # seconds before a silent neighbour ends the run
 
 peers: null             # a file with one host:port a line: this is one site, with no coordinator
-node: null              # this site's place in it, from 0
+node: null              # this site's place in it, from 0, unless it has a key
+key: null               # the file of this site's own key, where peers has fingerprints
+listen: null            # the host:port that this site's own line is forwarded to
 deadline: null          # 3 seconds of silence before a peer is dropped
 start_timeout: null     # 60 seconds of waiting for absent peers at the start
 quorum: null            # the fewest sites that may take a step; a majority of peers

@@ -5,6 +5,7 @@ import contextlib
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,9 +45,12 @@ class Network:
         delay: a sum, or under `local_steps` a fragment of the model, is used this many steps after
             it was sent.
         outer_momentum: x's mean moves 1 / (1 − this) times as far as the local steps take it.
-        peers: each node's "host:port", as a list or a file. The nodes are then separate sites,
+        peers: each site's line, as a list or a file. The nodes are then separate sites,
             which may die and return; torchrun's processes, if any, are those of this site.
-        node: this site's place in `peers`.
+        node: this site's place in `peers`, unless it has a key.
+        key: the file of this site's own key, if `peers` has fingerprints.
+        listen: the "host:port" to listen on, if this site's own line is forwarded to it.
+        register: a file in which the keys' numbers are kept, for a restart of all sites.
         deadline: seconds of silence after which a peer is dropped; 3 by default.
         start_timeout: seconds to wait for absent peers at the start; 60 by default.
         quorum: the fewest sites that may take a step; by default a majority of `peers`.
@@ -73,8 +77,11 @@ class Network:
         local_steps: int | None = None,
         delay: int | None = None,
         outer_momentum: float | None = None,
-        peers: str | os.PathLike[str] | Sequence[str] | None = None,
+        peers: str | os.PathLike[str] | Sequence[str] | Roster | None = None,
         node: int | None = None,
+        key: str | os.PathLike[str] | None = None,
+        listen: str | None = None,
+        register: str | os.PathLike[str] | None = None,
         deadline: float | None = None,
         start_timeout: float | None = None,
         quorum: int | None = None,
@@ -99,8 +106,16 @@ class Network:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.processes.close)
             with self.processes.sharing_errors():
-                roster = Roster.of(
-                    peers, node=node, deadline=deadline, start_timeout=start_timeout, quorum=quorum
+                site = {"node": node, "key": key, "listen": listen, "quorum": quorum}
+                timing = {"deadline": deadline, "start_timeout": start_timeout}
+                if register is not None and key is None:
+                    raise DminimaxError("register has no effect without key")
+                roster = (
+                    peers
+                    if isinstance(peers, Roster)
+                    else Roster.of(
+                        peers, Path(register) if register else None, asks=True, **site, **timing
+                    )
                 )
                 graph = roster.sized(graph) if roster else graph
                 self.nodes: int = graph.n or max(1, self.procs // procs_per_node)

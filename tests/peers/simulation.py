@@ -3,7 +3,8 @@
     PYTHONPATH=tests python -m peers.simulation --histories 10000
 
 A history is a function of its seed. Its faults strike after a random number of events, so they
-fall between any two messages, and most often while the sites regroup.
+fall between any two messages, and most often while the sites regroup. In some, the sites
+have keys of their own, some open no port, and each one's list is edited at a time of its own.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from functools import cache
 import networkx as nx
 
 import dminimax as dm
+from dminimax.comm.mesh.enrolment import Register
 from dminimax.comm.mesh.lineup import Progress
 from dminimax.comm.mesh.linker import Dial, Send
 from dminimax.comm.mesh.protocol import Protocol
@@ -26,6 +28,7 @@ from dminimax.errors import NoQuorum
 DEADLINE, TIMEOUT, START_TIMEOUT, STEP = 1.0, 5.0, 3.0, 0.3
 PATIENCE = 3 * TIMEOUT  # after the last fault, for the network to come to rest
 FAULTS = ("kill", "vanish", "leave", "freeze", "hang", "cut", "one-way cut", "split", "reset")
+EDITS = ("add", "expel")
 
 
 @cache
@@ -33,6 +36,10 @@ def graph_of(family, size):
     if family == "tree":
         return dm.graphs.from_networkx(nx.full_rary_tree(2, size))
     return getattr(dm.graphs, family)(size)
+
+
+def key_of(node):
+    return f"{node:064x}"
 
 
 class End:
@@ -51,7 +58,9 @@ class Site:
         self.model, self.run = saved or ((f"fresh {node} {world.now}", 0, 0), "")
         self.thaws = self.hangs_until = 0.0
         self.is_leaving, self.moved, self.lineup, self.is_over = False, world.now, None, None
-        roster = Roster(range(world.size), node, DEADLINE, START_TIMEOUT, world.quorum)
+        register = Register(world.registers[node], world.size)
+        quorum = None if world.has_keys and world.quorum == world.size // 2 + 1 else world.quorum
+        roster = Roster(world.listing_of(node), register, node, DEADLINE, START_TIMEOUT, quorum)
         first = Record(int(1e6 * (world.now + world.draw.uniform(0, 20))), f"{node} {world.now}")
         self.protocol = Protocol(roster, world.graph, first, world.now, TIMEOUT)
         self.trainer = self.train()
@@ -194,7 +203,7 @@ class Site:
 
 
 class World:
-    def __init__(self, seed, size=None, family=None, faults=None):
+    def __init__(self, seed, size=None, family=None, faults=None, has_keys=None):
         self.draw = draw = random.Random(seed)
         self.size = size or draw.randint(2, 6)
         family = family or draw.choice(["ring", "ring", "one_peer", "star", "complete", "tree"])
@@ -206,10 +215,20 @@ class World:
         self.now, self.queue, self.order, self.cuts = 0.0, [], itertools.count(), Counter()
         self.starts, self.offered, self.steppers = {}, defaultdict(dict), defaultdict(set)
         self.committed, self.floors, self.seen, self.disks = 0, {}, Counter(), {}
+        self.has_keys = draw.random() < 0.5 if has_keys is None else has_keys
+        nodes = range(self.size + 1)  # the last may be added
+        self.closed = {node for node in nodes[1:] if self.has_keys and draw.random() < 0.4}
+        self.wanted, self.register = set(nodes[:-1]), ()
+        self.lists = defaultdict(lambda: set(nodes[:-1]))
+        self.registers = defaultdict(lambda: tuple(map(key_of, nodes[:-1])) * self.has_keys)
         self.sites = {node: Site(self, node, None) for node in range(self.size)}
 
     def at(self, time, event, *arguments):
         heapq.heappush(self.queue, (time, next(self.order), event, arguments))
+
+    def listing_of(self, node):
+        name = key_of if self.has_keys else str
+        return {name(n): None if n in self.closed else f"host{n}" for n in sorted(self.lists[node])}
 
     def delay(self):
         return self.draw.random() * self.latency
@@ -218,7 +237,7 @@ class World:
         for _ in range(self.faults):
             for _ in range(int(self.draw.expovariate(1 / (15 * self.size**2)))):
                 self.advance()
-            self.strike(self.draw.choice(FAULTS))
+            self.strike(self.draw.choice(FAULTS + EDITS * 3 * self.has_keys))
         calm = self.now + (2 * TIMEOUT if self.faults else 0)
         while not self.is_at_rest():
             assert self.now < calm + PATIENCE, "a wait has no end"
@@ -236,11 +255,14 @@ class World:
         if self.seen["under way"]:
             return False
         self.since = getattr(self, "since", self.now + self.latency)
+        if any(site.is_alive for node, site in self.sites.items() if node not in self.wanted):
+            return False
+        sites = [self.sites[node] for node in self.wanted if node in self.sites]
         if not self.heals and self.faults:
-            return all(site.moved > self.since + DEADLINE for site in self.sites.values())
-        lineups = {site.is_alive and site.lineup for site in self.sites.values()}
+            return all(site.moved > self.since + DEADLINE for site in sites)
+        lineups = {site.is_alive and site.lineup for site in sites}
         (lineup, *others), step = lineups, self.sites[0].model[1]
-        is_whole = not others and lineup and len(lineup.members) == self.size
+        is_whole = not others and lineup and set(lineup.members) == self.wanted
         return is_whole and not lineup.is_improvised and step > lineup.progress.step + 1
 
     # The network.
@@ -257,11 +279,14 @@ class World:
             self.at(end.free, other.site.handle, other.site.receive, (other, end.held.popleft()))
 
     def dial(self, site, node):
-        callee, fail = self.sites[node], lambda: site.protocol.failed(node, is_rejected=False)
+        assert node not in self.closed, "a site that opens no port is called"
+        callee, fail = self.sites.get(node), lambda: site.protocol.failed(node, is_rejected=False)
         if self.cuts[site.node, node] or self.cuts[node, site.node]:
             site.after(DEADLINE, fail)
-        elif not callee.is_alive:
+        elif not (callee and callee.is_alive and node in self.lists[site.node]):
             site.after(self.delay(), fail)
+        elif site.node not in self.lists[node]:
+            site.after(self.delay(), lambda: site.protocol.failed(node, is_rejected=True))
         else:
             ours, theirs = End(site, self.now), End(callee, max(self.now, callee.thaws))
             ours.other, theirs.other = theirs, ours
@@ -277,11 +302,13 @@ class World:
             self.sites[draw.choice(nodes)],
             draw.choice([0.3, 1.2, 3, 7]) * draw.random(),
         )
+        if kind in EDITS:
+            return self.edit(kind, site.node)
         self.seen[kind] += 1
         draw.shuffle(nodes)
         first, second = nodes[:2]
         if not site.is_alive:
-            return
+            return None
         if kind in ("kill", "vanish"):
             self.end(site, seconds, is_silent=kind == "vanish")
         elif kind == "leave":
@@ -302,6 +329,35 @@ class World:
             self.cuts.update(pairs)
             if self.heals:
                 self.later(seconds, self.mend, pairs)
+        return None
+
+    def edit(self, kind, node):
+        """One change at a time, as a consortium would agree on it, once the run has begun."""
+        node = self.size if kind == "add" else node
+        is_possible = len(self.wanted) > max(2, self.quorum) and node if kind == "expel" else True
+        if self.seen["add"] or self.seen["expel"] or not (is_possible and self.starts):
+            return
+        self.seen[kind] += 1
+        self.wanted ^= {node}
+        self.lists[self.size] = set(self.wanted)
+
+        def relist(other):
+            self.lists[other] = set(self.wanted)
+            site = self.sites[other]
+            site.after(0, site.protocol.relist, self.listing_of(other))
+
+        for other in sorted(self.wanted - {node}):
+            self.later(3 * self.draw.random(), relist, other)
+        if kind == "add":
+            self.enrol(node)
+
+    def enrol(self, node):
+        for site in self.sites.values():
+            if site.is_alive and key_of(node) in (keys := site.protocol.own.register):
+                self.registers[node] = keys
+                self.sites[node] = Site(self, node, None)
+                return
+        self.at(self.now + 0.25, self.enrol, node)
 
     def later(self, seconds, event, *arguments):
         def happen():
@@ -327,13 +383,28 @@ class World:
         self.at(self.now + seconds, self.restart, site, saved)
 
     def restart(self, site, saved):
+        if site.node not in self.wanted:
+            return
         self.sites[site.node] = Site(self, site.node, saved)
         self.sites[site.node].moved = site.moved
 
     # Invariants.
 
     def begun(self, site, lineup):
-        assert len(lineup.members) >= self.quorum, "fewer than a quorum train"
+        quorum = self.quorum
+        if site.protocol._roster.quorum is None:
+            quorum = len(self.lists[site.node] & {*range(len(site.protocol.own.register))}) // 2 + 1
+            quorum = min(quorum, self.size // 2 + 1)  # a key that is new counts from now on
+        assert len(lineup.members) >= quorum, "fewer than a quorum train"
+        assert not any(self.closed >= {*pair} for pair in lineup.pairs), "a link cannot be made"
+        listed = site.protocol.listing
+        assert not self.has_keys or all(key_of(n) in listed for n in lineup.members), (
+            "it is unlisted"
+        )
+        if len(lineup.register) > max(self.size, len(self.register)):
+            assert all(self.size in self.lists[n] for n in lineup.members), "not all admit it"
+        self.register = max(self.register, lineup.register, key=len)
+        self.registers[site.node] = lineup.register
         offered = self.offered[lineup.id]
         assert set(offered) == set(lineup.members), "a member is in another lineup"
         is_first = lineup.id not in self.starts
@@ -346,6 +417,7 @@ class World:
         if self.is_majority and not self.forgets:
             assert site.model[1] >= self.floors[lineup.id], "work is lost under a majority"
         self.seen["lineups"] += is_first
+        self.seen["lineups with closed sites"] += is_first and len(self.closed & {*offered}) > 1
         self.seen["improvised lineups"] += is_first and lineup.is_improvised
 
     def stepped(self, site, is_whole):
@@ -360,7 +432,11 @@ class World:
     def failed(self, site, failure):
         """Only a lost disk or a split start can make a second run, whose sites are turned away."""
         is_foreign = "another run" in str(failure) and (self.forgets or not self.is_majority)
-        assert isinstance(failure, NoQuorum) or is_foreign, failure
+        # Until all lists agree, a site that starts may be turned away, and a newcomer expelled.
+        is_edited = self.seen["add"] or self.seen["expel"]
+        may_go = site.node not in self.wanted or site.node == self.size or not site.lineup
+        is_unlisted = is_edited and may_go and "peers file" in str(failure)
+        assert isinstance(failure, NoQuorum) or is_foreign or is_unlisted, failure
         self.seen["without quorum" if isinstance(failure, NoQuorum) else "of another run"] += 1
         site.moved = self.now
         if is_foreign:

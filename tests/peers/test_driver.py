@@ -11,7 +11,7 @@ from sites import SECRET, free_addresses
 
 import dminimax as dm
 from dminimax.comm.mesh import driver, port
-from dminimax.comm.mesh.addresses import read_addresses
+from dminimax.comm.mesh.addresses import read_listing
 from dminimax.comm.mesh.protocol import Protocol
 
 
@@ -67,6 +67,6 @@ def test_a_site_listens_where_the_others_can_reach_it(monkeypatch, resolved, oth
     families = [socket.AF_INET6 if ":" in each else socket.AF_INET for each in resolved]
     found = [(family, 0, 0, "", (each, 1)) for family, each in zip(families, resolved, strict=True)]
     monkeypatch.setattr(socket, "getaddrinfo", lambda *_: found)
-    addresses = read_addresses(["paris.invalid:1", others])
+    addresses = [*read_listing(["paris.invalid:1", others]).values()]
     family, host = port._interface(addresses[0], addresses)
     assert host == expected and (not host or family == families[resolved.index(host)])

@@ -11,8 +11,9 @@ from dminimax.comm.mesh.admission import Greeting
 from dminimax.comm.mesh.wiring import graph_over, pairs_over
 from dminimax.graphs import grid, random
 
+RARE = ("without quorum", "improvised lineups", "lineups with closed sites")
 BUGS = {
-    "no quorum": (view.View.lineup, "len(records) < self._quorum", "False"),
+    "no quorum": (view.View.lineup, "not self.has_quorum", "False"),
     "the least work is kept": (view.View.lineup, "best = max(", "best = min("),
     "a lagging site keeps its state": (view.View.lineup, "s[:3] == best[:3]", "s[1] == best[1]"),
     "it begins before the others have the state": (
@@ -25,6 +26,8 @@ BUGS = {
         "if {record.lineup",
         "if 0 and {record.lineup",
     ),
+    "an expelled site stays": (view.View.expelled, "return out & ", "return set() & "),
+    "one member's word admits a key": (view.View.newcomers, "all(key in", "any(key in"),
     "it waits for a site that has halted": (
         protocol.Protocol.is_vain,
         "max(theirs.round,",
@@ -35,14 +38,12 @@ BUGS = {
 
 def test_histories_hold_the_invariants():
     seen = simulation.play(range(300))
-    assert all(
-        seen[kind] > 20 for kind in (*simulation.FAULTS, "without quorum", "improvised lineups")
-    )
+    assert all(seen[kind] > 20 for kind in (*simulation.FAULTS, *simulation.EDITS, *RARE))
 
 
 def test_only_a_site_with_a_link_to_the_first_calls_a_second_its_twin():
     """Any other may not yet have heard that the first has died."""
-    world = simulation.World(0, 5, "star", faults=0)
+    world = simulation.World(0, 5, "star", faults=0, has_keys=False)
     world.play()
 
     def answer(node):
@@ -68,7 +69,7 @@ def test_more_histories_hold_the_invariants():
     ],
 )
 def test_a_larger_network_regroups_and_keeps_only_the_links_that_it_needs(family, size):
-    world = simulation.World(0, size, family, faults=0)
+    world = simulation.World(0, size, family, faults=0, has_keys=False)
     world.heals, world.forgets, world.latency = True, False, 0.002
     assert world.play()["lineups"] == 1
     world.strike("kill")

@@ -9,7 +9,7 @@ import pytest
 from commands import TOY, model, rows, train
 from sites import SECRET, Sites
 
-from dminimax.comm.mesh.addresses import read_addresses
+from dminimax.comm.mesh.addresses import read_listing
 from dminimax.errors import DminimaxError
 
 WORDS = (*TOY, "problem._target_=padded.Net", "steps=40", "eval_every=20", "deadline=2")
@@ -90,7 +90,7 @@ def test_a_peers_file_may_be_saved_in_many_ways(tmp_path):
     (path := tmp_path / "peers.txt").write_bytes(
         b'\xef\xbb\xbf# sites\r\n\r\n"Paris.example:7000",,\r\n [::1]:1  # here\r\n'
     )
-    assert [*map(str, read_addresses(path))] == ["paris.example:7000", "[::1]:1"]
+    assert [*map(str, read_listing(path).values())] == ["paris.example:7000", "[::1]:1"]
 
 
 @pytest.mark.parametrize(
@@ -106,4 +106,4 @@ def test_a_peers_file_may_be_saved_in_many_ways(tmp_path):
 def test_a_malformed_peers_file_names_the_line(tmp_path, text, cause):
     (path := tmp_path / "peers.txt").write_text(text)
     with pytest.raises(DminimaxError, match=cause):
-        read_addresses(path)
+        read_listing(path)

@@ -15,6 +15,8 @@ _COMMANDS = {
     "evaluate": "measure a run's model on its own data, or on other data",
     "predict": "write a run's answers for a table, texts or a folder of images",
     "export": "write a run's averaged model for use without dminimax",
+    "key": "make a site's key, and print its fingerprint",
+    "peers": "try this site's links to the others, and say what is wrong",
 }
 
 

@@ -13,7 +13,7 @@ from dminimax.config.keys import COMPONENTS, key_of
 _OVERRIDE = re.compile(r"~\w|[+\w][^ =]*=")
 _OPTION = re.compile(rf"\+*((?:{'|'.join(COMPONENTS)}|report|stepsizes)\.[\w.]+)")
 _TEXT = re.compile(
-    r"out|init_from|.*\.(path|test_path|root)|data\.(label|group|text)|partition\.column"
+    r"out|key|init_from|.*\.(path|test_path|root)|data\.(label|group|text)|partition\.column"
 )
 _TEXTS = re.compile(r"data\.(ignore|categorical|numeric|missing|classes|groups)")
 

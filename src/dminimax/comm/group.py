@@ -38,6 +38,7 @@ class Members:
             and which of those this process is.
         changes: counts up with each `sync` that has regrouped.
         is_seamless: no message was missed and nobody came or went, so sums over nodes still hold.
+        absent: how many more could be members.
         parting_step: a member stops after this step, and wants the nodes' mean model first.
     """
 
@@ -47,6 +48,7 @@ class Members:
     seat: int
     changes: int = 0
     is_seamless: bool = True
+    absent: int = 0
     parting_step: int | None = None
 
     @cached_property

@@ -15,7 +15,6 @@ import torch
 from torch import nn
 
 from dminimax import sets
-from dminimax.comm.mesh.roster import OPTIONS
 from dminimax.comm.processes import SETUP_SECONDS, Processes
 from dminimax.config import sites_data
 from dminimax.config.components import Component, Prebuilt, recorded
@@ -43,7 +42,7 @@ def assemble(
     """A collective. With `sample`, no node is contacted, and one node's problem is built."""
     known, start = _earlier_model(config, processes)
     with processes.sharing_errors():
-        recipe = Recipe(config, overrides, known)
+        recipe = Recipe(config, overrides, known, asks=not sample)
         torch.set_default_dtype(getattr(torch, recipe.settings.dtype))
         device, description = choose_device(recipe.config["device"]), Description(recipe)
     processes.require_agreement(description.between_ranks())
@@ -84,8 +83,7 @@ def _connect(recipe: Recipe) -> Network:
     if recipe.roster and "OMP_NUM_THREADS" not in os.environ:
         # Threads that outnumber the cores spin for each other.
         torch.set_num_threads(max(1, torch.get_num_threads() // recipe.roster.sites_on_this_host))
-    options = {key: config[key] for key in ("peers", *OPTIONS)} | config["network"]
-    options["masks"] = recipe.privacy.masks
+    options = config["network"] | {"peers": recipe.roster, "masks": recipe.privacy.masks}
     return Network(
         recipe.graph, timeout=settings.timeout, procs_per_node=settings.procs_per_node, **options
     )

@@ -16,6 +16,7 @@ from dminimax.encoding import Encoding
 
 # Paths and devices. What they lead to is described in their place.
 _OF_A_HOST = {"data", "graph", "wandb", "device", "out", "peers", "loader_workers", "init_from"}
+_OF_A_HOST |= {"key", "listen"}
 _OF_NO_EFFECT = {"procs", "resume", "timeout", "start_timeout", "keep_checkpoints", "objective"}
 _OF_NO_EFFECT |= {"batch_nodes", "cuda_graph"}
 _OF_A_SITE = {"node", "procs_per_node", "alone", "fine_tune", "privacy.min_rows"}

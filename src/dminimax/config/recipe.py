@@ -28,6 +28,7 @@ from dminimax.problems.supervised import Supervised
 from dminimax.settings.options import NonNegative, check
 from dminimax.training.job import Settings
 
+REGISTER_FILE = "register.json"
 _LONE_PROCESS_NODES = 4
 _VALIDATION_FOR_BEST, _VALIDATION_FOR_FINE_TUNING = 0.1, 0.2
 _DATA_FACTS = ("shape", "classes", "class_counts", "group_counts", "bounded")
@@ -44,10 +45,16 @@ class Recipe:
 
     Args:
         known: of the run that is resumed, or of the model that it starts from.
+        asks: whether a site with a key may ask the others for its number.
     """
 
     def __init__(
-        self, config: dict[str, Any], overrides: list[str], known: Encoding | None = None
+        self,
+        config: dict[str, Any],
+        overrides: list[str],
+        known: Encoding | None = None,
+        *,
+        asks: bool = True,
     ) -> None:
         self.known = known
         self.loaded: Corpus | None = None
@@ -77,10 +84,16 @@ class Recipe:
                 if self.source
                 else "privacy.epsilon has no effect on a problem without data"
             )
-        self.roster = _roster(config)
+        self.roster = _roster(config, asks)
         self.graph = build_graph(config, self._count_sites)
         if self.roster is not None:
             self.roster.sized(self.graph)
+            if self.roster.node >= self.graph.size and all(
+                map(self.problem.asks_for, ("node", "nodes"))
+            ):
+                raise DminimaxError(
+                    f"{self.problem.name} has no share for a site that is added later"
+                )
         procs = config["procs"], config["procs_per_node"]
         files = self.source.options.get("path") if self.source else None
         if isinstance(files, list | tuple) and len(files) > self.graph.size:
@@ -168,13 +181,16 @@ def build_graph(
     return graph
 
 
-def _roster(config: dict[str, Any]) -> Roster | None:
+def _roster(config: dict[str, Any], asks: bool) -> Roster | None:
     """Also settles `config["nodes"]`."""
-    options = {key: config[key] for key in OPTIONS}
-    if roster := Roster.of(config["peers"], **options):
-        if config["nodes"] not in (None, count := len(roster.addresses)):
+    options, file = {key: config[key] for key in OPTIONS}, Path(str(config["out"]), REGISTER_FILE)
+    if config["key"] is not None and not asks:  # the list's order may no longer be the nodes'
+        config["nodes"] = options["node"] = None
+    if roster := Roster.of(config["peers"], file, asks=asks, **options):
+        if config["nodes"] not in (None, count := roster.register.founders):
             raise OptionError(f"nodes is {config['nodes']}, but peers lists {count} sites")
-        config.update({key: getattr(roster, key) for key in OPTIONS}, nodes=count)
+        settled = ("node", "deadline", "start_timeout", "quorum")
+        config.update({key: getattr(roster, key) for key in settled}, nodes=count)
     return roster
 
 

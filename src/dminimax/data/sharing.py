@@ -137,7 +137,8 @@ def _refuse_personal(
         name
         for name, kind in kinds.items()
         if len(kind or ()) > _FEWEST_NAMES and fold(name) not in stated
-        if _PERSONAL.search(name) or counts[name].mean() < 2 * min_rows
+        if _PERSONAL.search(name)
+        or (len(counts[name]) > 2 * _FEWEST_NAMES and counts[name].mean() < 2 * min_rows)
     ]
     if personal:
         raise DminimaxError(

@@ -83,7 +83,7 @@ def check_here(request: Submission) -> None:
     with _setup_processes(request.config) as processes:
         config, overrides = _resumed(request, processes)
         if not counts_sites(config):  # or the data would be read twice
-            Recipe(config, overrides)
+            Recipe(config, overrides, asks=False)
     if request.config["resume"] == "never":
         refuse_existing_run(Path(request.config["out"]))
 

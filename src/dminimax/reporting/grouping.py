@@ -11,6 +11,8 @@ _CHOICES = ("method", "problem", "data", "graph", "partition", "project_y", "pro
 _BOOKKEEPING = {
     "checkpoint_every",
     "eval_every",
+    "key",
+    "listen",
     "log_every",
     "node",
     "objective",

@@ -126,11 +126,8 @@ def _take_step(trainer: Trainer) -> None:
 
 def _finish(trainer: Trainer, progress: tqdm) -> None:
     trainer.finish()
-    settings, live, size = (
-        trainer.job.settings,
-        len(trainer.group.members.nodes),
-        trainer.job.graph.size,
-    )
+    settings, members = trainer.job.settings, trainer.group.members
+    live, size = len(members.nodes), len(members.nodes) + members.absent
     if trainer.records is not None and live < size:
         _logger.warning(
             "the run ended with %d of %d nodes, so its final model and metrics are those of the "

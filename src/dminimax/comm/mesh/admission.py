@@ -1,9 +1,10 @@
 """Who may link with whom, and which side of a disagreement gives way."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from dminimax.comm.mesh.secret import VARIABLE
+from dminimax.comm.mesh.addresses import MOST_SITES
+from dminimax.comm.mesh.identity import VARIABLE
 from dminimax.errors import first_difference
 
 Facts = dict[str, dict[str, Any]]
@@ -14,8 +15,14 @@ class Greeting(NamedTuple):
     instance: str
     facts: Facts
     has_begun: bool
-    # The caller's id is another live process's, or the caller should try again later.
-    declines: Literal["twin", "busy"] | None = None
+    # The caller's id is another live process's, it should try again later, or it is no member.
+    declines: Literal["twin", "busy", "expelled"] | None = None
+    register: tuple[str, ...] = ()
+
+
+def are_compatible(one: tuple[str, ...], other: tuple[str, ...]) -> bool:
+    """Of two registers, one may have grown beyond the other."""
+    return all(map(str.__eq__, one, other)) and bool(one) == bool(other)
 
 
 class _Refusal(NamedTuple):
@@ -28,15 +35,16 @@ class _Refusal(NamedTuple):
 class Admission:
     """`facts` grow by topic as a site sets up. Two sites compare the topics that both have."""
 
-    def __init__(self, addresses: Sequence[object], node: int, patience: float) -> None:
+    def __init__(self, address_of: Callable[[int], object], node: int, patience: float) -> None:
         self.facts: Facts = {}
         self.refusals: dict[int, _Refusal] = {}  # the last of each node that is kept out
-        self._addresses, self._node, self._patience = addresses, node, patience
+        self.register: tuple[str, ...] = ()
+        self._address_of, self._node, self._patience = address_of, node, patience
 
     def admits(self, node: int, theirs: Greeting | None, now: float) -> bool:
         """`theirs` is None where something listens at the node's address, but does not greet."""
         earlier, cause = self.refusals.pop(node, None), self._objection(node, theirs)
-        if cause is not None and 0 <= node < len(self._addresses):
+        if cause is not None and 0 <= node < MOST_SITES:
             is_final = theirs is not None and theirs.has_begun and theirs.declines != "twin"
             since = earlier.since if earlier and earlier.latest > now - self._patience else now
             self.refusals[node] = _Refusal(cause, since, now, is_final)
@@ -63,8 +71,12 @@ class Admission:
         return [r for r in self.standing(now) if r.is_final or r.latest > r.since + self._patience]
 
     def _objection(self, node: int, theirs: Greeting | None) -> str | None:
-        known = f" at {self._addresses[node]}" if 0 <= node < len(self._addresses) else ""
-        who = f"node {node}{known}"
+        address = self._address_of(node)
+        who = f"node {node}{f' at {address}' * bool(address)}"
+        if theirs is None and self.register:
+            return (
+                f"{who} has another key than its line, does not list ours, or is of another release"
+            )
         if theirs is None:
             return f"{who} has another {VARIABLE}, or is no site of this release of dminimax"
         if difference := self.difference(theirs.facts):
@@ -72,6 +84,10 @@ class Admission:
             return f"{who} differs in {key}: it has {its}, and this site has {ours}"
         if theirs.declines == "twin":
             return f"node {self._node} is already live, says {who}"
-        if theirs.node != node or not known:
+        if not are_compatible(self.register, theirs.register):
+            return (
+                f"{who} numbers the keys in another way; at a first start, list them in one order"
+            )
+        if theirs.node != node or not (address or self.register):
             return f"{who} calls itself node {theirs.node}; the lists of peers differ"
         return None

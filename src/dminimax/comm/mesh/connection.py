@@ -28,6 +28,7 @@ class Connection:
     """A read fails once nothing has come for `deadline` seconds.
 
     Attributes:
+        name: the fingerprint of the other end's key, once it has been proved.
         written: the frames so far that were sent from where they lay.
         posted: where a message is to be read into; `filling` is being read there now.
         arrived: the messages not yet taken, each with the bytes that it holds here.
@@ -36,13 +37,17 @@ class Connection:
     def __init__(self, connected: socket.socket, deadline: float) -> None:
         self.socket, self._deadline = connected, deadline
         self.is_open, self.written, self._queued = True, 0, 0
+        self.name: str | None = None
+        self.on_written: Callable[[], object] = lambda: None
         self.posted: dict[Any, memoryview] = {}
         self.filling: Any = None
         self.arrived: dict[Any, tuple[Any, int]] = {}
         self._queue: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
-        # TLS cannot be read and written at once, so the threads take turns, and wait outside.
-        is_tls = isinstance(connected, ssl.SSLSocket)
-        self._turn = threading.Lock() if is_tls else contextlib.nullcontext()
+        self._turn: Any = contextlib.nullcontext()
+
+    def secure(self, secured: ssl.SSLSocket, name: str | None) -> None:
+        """TLS cannot be read and written at once, so the threads take turns, and wait outside."""
+        self.socket, self.name, self._turn = secured, name, threading.Lock()
 
     def send(self, header: Mapping[str, Any], buffers: Sequence[memoryview] = ()) -> int:
         """The buffers may be changed once `written` has reached the result."""
@@ -63,14 +68,14 @@ class Connection:
         with contextlib.suppress(OSError):
             socket.socket.shutdown(self.socket, how)
 
-    def write_all(self, on_written: Callable[[], object]) -> None:
+    def write_all(self) -> None:
         with contextlib.suppress(OSError):  # the reader finds that out too
             for pieces in iter(self._queue.get, None):
                 for piece in pieces:
                     self._move(self.socket.send, memoryview(piece), select.POLLOUT, None)
                 if len(pieces) > 1:
                     self.written += 1
-                    on_written()
+                    self.on_written()
         self.interrupt(socket.SHUT_WR)
 
     def read_header(self) -> tuple[dict[str, Any], int]:

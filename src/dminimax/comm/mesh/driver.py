@@ -1,6 +1,7 @@
 """The protocol's sockets, threads and clock, and the tensors that cross its links."""
 
 import contextlib
+import json
 import logging
 import socket
 import threading
@@ -12,14 +13,16 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter
 
+from dminimax.comm.mesh import port, probes
 from dminimax.comm.mesh.admission import Greeting
 from dminimax.comm.mesh.connection import Connection, Malformed
+from dminimax.comm.mesh.identity import fingerprint_of, is_signed
 from dminimax.comm.mesh.linker import Dial, Link, Send, Status
-from dminimax.comm.mesh.port import Port
 from dminimax.comm.mesh.protocol import Key, Protocol
 from dminimax.comm.mesh.roster import Roster
 from dminimax.comm.mesh.values import pack, unpack
 from dminimax.comm.mesh.view import Record, Records
+from dminimax.comm.mesh.watcher import Watcher
 from dminimax.errors import DminimaxError
 from dminimax.graphs import Graph
 
@@ -30,6 +33,7 @@ _TOPICS: dict[str, TypeAdapter[Any]] = {
     "greeting": TypeAdapter(Greeting),
     "status": TypeAdapter(Status),
     "records": TypeAdapter(Records),
+    "expelled": TypeAdapter(None),
     "entries": TypeAdapter(dict[tuple[str, int], Any]),
 }
 Route = tuple[Link, Key] | None
@@ -49,17 +53,25 @@ class Driver:
         self, roster: Roster, graph: Graph, timeout: float, facts: dict[str, Any], mask_key: str
     ) -> None:
         first = Record(time.time_ns(), uuid.uuid4().hex, mask_key=mask_key)
-        self._protocol = Protocol(roster, graph, first, time.monotonic(), timeout)
+        self._protocol = protocol = Protocol(roster, graph, first, time.monotonic(), timeout)
         self._protocol.add_facts("peers", facts)
         self.most_bytes, self.round = LEAST_ROOM, 0
-        self._port, self._deadline, self._timeout = Port(roster), roster.deadline, timeout
+        self._roster, self._deadline, self._timeout = roster, roster.deadline, timeout
+        self._listener = (
+            port.listen(roster.listen, roster.listing.values()) if roster.listen else None
+        )
         self._changed = threading.Condition()
         self._connections: list[Connection] = []
         self._paused: set[Connection] = set()
         self._is_awaited: Callable[[Connection], bool] = lambda _: False
         self._error: Exception | None = None
         self._is_open = True
-        self._start(self._accept)
+        if self._listener is not None:
+            self._start(self._accept, self._listener)
+        if roster.file is not None:
+            self._start(
+                self._watch, Watcher(roster.file, roster.listing, protocol.name_of(roster.node))
+            )
         self._start(self._beat)
 
     @contextlib.contextmanager
@@ -72,7 +84,10 @@ class Driver:
             for action in actions if self._is_open else ():
                 if isinstance(action, Send):
                     buffers: list[memoryview] = []
-                    header = {"topic": action.topic, "value": pack(action.value, buffers)}
+                    value = (
+                        self._signed(action.value) if action.topic == "records" else action.value
+                    )
+                    header = {"topic": action.topic, "value": pack(value, buffers)}
                     action.connection.send(header, buffers)
                 elif isinstance(action, Dial):
                     self._start(self._call, action.node)
@@ -140,7 +155,8 @@ class Driver:
             for connection in self._connections:
                 connection.close()
             with contextlib.suppress(OSError):
-                self._port.listener.shutdown(socket.SHUT_RDWR)
+                if self._listener is not None:
+                    self._listener.shutdown(socket.SHUT_RDWR)
             linked = [link.connection for link in protocol.links.values()]
             self._changed.wait_for(lambda: not any(c.is_open for c in linked), self._timeout)
 
@@ -166,30 +182,44 @@ class Driver:
                     for key in stale:
                         del each.arrived[key]
                 refusals = protocol.admission.lasting(protocol.now) * protocol.own.has_begun
-            for cause in {refusal.cause for refusal in refusals} - told:
-                told.add(cause)
-                _logger.warning("a site is kept out: %s", cause)
+                news = {f"a site is kept out: {refusal.cause}" for refusal in refusals}
+                news |= protocol.differences()
+            for line in sorted(news - told):
+                told.add(line)
+                _logger.warning("%s", line)
             time.sleep(protocol.beat_seconds)
 
-    def _accept(self) -> None:
-        with self._port.listener:
+    def _watch(self, watcher: Watcher) -> None:
+        while self._is_open:
+            if listing := watcher.change():
+                with self.turn() as protocol:
+                    protocol.relist(listing)
+            time.sleep(0.25)
+
+    def _accept(self, listener: socket.socket) -> None:
+        with listener:
             while self._is_open:
                 try:
-                    self._start(self._serve, self._port.accept(), None)
+                    self._start(
+                        self._serve, port.adopted(listener.accept()[0], self._deadline), None
+                    )
                 except OSError:
                     time.sleep(0.01)  # it may be out of descriptors
 
     def _call(self, node: int) -> None:
         try:
-            connected = self._port.call(node)
+            if (address := self._protocol.address_of(node)) is None:
+                raise OSError("this site's list has no address for it")
+            has_keys = bool(self._roster.register.keys)
+            connection = port.call(address, self._deadline, may_use_proxy=has_keys)
         except OSError:
             with self.turn() as protocol:
                 protocol.failed(node, is_rejected=False)
         else:
-            self._serve(connected, node)
+            self._serve(connection, node)
 
-    def _serve(self, connected: socket.socket, callee: int | None) -> None:
-        connection = Connection(connected, self._deadline)
+    def _serve(self, connection: Connection, callee: int | None) -> None:
+        connection.on_written, failure = self._wake, None
         with self.turn() as protocol:
             self._connections.append(connection)
             if callee is not None:
@@ -197,29 +227,53 @@ class Driver:
             strangers = [each for each in self._connections if protocol.node_of(each) is None]
             for oldest in strangers[:-_MOST_CALLERS] if callee is None else ():
                 oldest.interrupt()
-        writer = failure = None
+            names = [*protocol.listing] if callee is None else [protocol.name_of(callee)]
+        own, trusted = self._roster.identity, names if self._roster.register.keys else None
         try:
-            self._port.shake_hands(connected)
-            writer = self._start(connection.write_all, self._wake)
-            while self._is_open or protocol.node_of(connection) is not None:
-                self._read(connection)
+            with probes.serving(connection, own, trusted, is_server=callee is None):
+                while self._is_open or protocol.node_of(connection) is not None:
+                    self._read(connection)
         except (OSError, Malformed) as error:
             failure = error
             if isinstance(error, Malformed) and (node := protocol.node_of(connection)) is not None:
                 _logger.warning("the link to node %d is closed for a message: %s", node, error)
-        connection.close()
-        connection.interrupt()
-        if writer is not None:
-            writer.join()
-        connected.close()
         with self.turn():
             connection.is_open, connection.filling = False, None
             self._connections.remove(connection)
             protocol.closed(connection, was_silent=isinstance(failure, TimeoutError))
 
+    def _signed(self, records: Records) -> Records:
+        own, node = self._roster.identity, self._roster.node
+        if own is None or node not in records or not records[node].register:
+            return records
+        record = records[node]._replace(key=own.public)
+        return records | {node: record._replace(signature=own.sign(_statement(node, record)))}
+
+    def _check_keys(self, connection: Connection, topic: str, value: Any) -> None:
+        """A site speaks for its own node alone, and passes on only what others have signed."""
+        if topic == "greeting" and (
+            value.node < 0 or value.register[value.node] != connection.name
+        ):
+            raise Malformed(f"its key is not that of node {value.node}")
+        for node, record in value.items() if topic == "records" else ():
+            is_theirs = node >= 0 and record.register[node] == fingerprint_of(record.key)
+            if not (
+                is_theirs and is_signed(_statement(node, record), record.key, record.signature)
+            ):
+                raise Malformed(f"node {node} has not signed its record")
+
+    def _answer(self) -> probes.Answer:
+        with self._changed:
+            protocol, founders = self._protocol, self._roster.register.founders
+            listed = tuple(protocol.listing)
+            return probes.Answer(protocol.admission.facts, listed, protocol.own.register, founders)
+
     def _read(self, connection: Connection) -> None:
         with _malformed_if_it_fails():
             header, length = connection.read_header()
+            if header == {"topic": probes.PROBE}:
+                probes.reply(connection, length, self._answer())
+                return
             key = Key(*header["key"]) if "key" in header else None
             target = self._make_room(connection, key, length)
             value: Any = None
@@ -230,6 +284,8 @@ class Driver:
                 value = unpack(header["value"], value)
             if key is None:
                 value = _TOPICS[header["topic"]].validate_python(value)
+                if self._roster.register.keys:
+                    self._check_keys(connection, header["topic"], value)
         with self.turn() as protocol:
             connection.filling = None
             if key is None:
@@ -263,6 +319,10 @@ class Driver:
     def _wake(self) -> None:
         with self._changed:
             self._changed.notify_all()
+
+
+def _statement(node: int, record: Record) -> bytes:
+    return json.dumps(["dminimax record", node, record._replace(signature="")]).encode()
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from dminimax.comm.mesh.protocol import Protocol
 from dminimax.comm.mesh.roster import Roster
 from dminimax.comm.mesh.transfer import MeshHop, MeshTransfer
 from dminimax.comm.mesh.values import pack
-from dminimax.comm.mesh.wiring import graph_of, graph_over
+from dminimax.comm.mesh.wiring import graph_of, graph_over, pairs_over
 from dminimax.comm.placement import Placement
 from dminimax.comm.processes import Processes
 from dminimax.comm.registry import Part, Registry
@@ -51,15 +51,16 @@ class MeshGroup(Group):
         placement = Placement(size, processes.count, procs_per_node, roster.node)
         super().__init__(processes, placement, masks)
         self.census = MeshCensus(roster, size, processes, self.mask_key, self._patiently)
-        self.members = Members(range(size), graph, Placement(size, size), roster.node)
+        self.members = Members(range(size), graph, Placement(size, size), roster.node % size)
         self.is_broken = True
-        self._roster, self._graph, self._history = roster, graph, History(self.history, size)
+        self._roster, self._graph, self._history = roster, graph, History(self.history)
         self._progress = Progress(lineage=uuid.uuid4().hex)
         self._lineup: Lineup | None = None
         self._tree: tuple[int | None, list[int]] = None, []
         self._state: Registry | None = None
         self._joined_at, self._mismatched_at = 0, -1
         self._driver: Driver | None = None
+        self._saved_keys: tuple[str, ...] = ()
         processes.set_timeout(2 * timeout + roster.deadline)  # the first may wait for a hung site
         facts = {"the release": version("dminimax"), "the number of peers": size}
         facts |= {"graph": graph.name, "graph's weights": graph.fingerprint}
@@ -141,10 +142,17 @@ class MeshGroup(Group):
                 lineup = Lineup._make((*fields[:-1], Progress(*fields[-1])))
                 if not has_begun and (source := self._hand_over(lineup)) is not None:
                     donor = source
-        self._begin(lineup)
-        if self._driver is not None:
-            with self._driver.turn() as protocol:
-                self._history.add(lineup, before, donor, protocol.records)
+
+        def record(driver: Driver) -> int:
+            with driver.turn() as protocol:
+                self._history.add(lineup, before, donor, protocol.records, protocol.view)
+                absent = without(protocol.view.admitted, lineup.members)
+            if lineup.register != self._saved_keys and (file := self._roster.register_file):
+                self._roster.register._replace(keys=lineup.register).save(file)
+                self._saved_keys = lineup.register
+            return len(absent)
+
+        self._begin(lineup, self._on_first(record))
         return True
 
     def close(self) -> None:
@@ -167,7 +175,7 @@ class MeshGroup(Group):
         """The lineup that has begun, or else one whose state this site has yet to say it holds."""
 
         def is_short(protocol: Protocol) -> bool:
-            return len(protocol.view.members) < self._roster.quorum
+            return not protocol.view.has_quorum
 
         def has_news(p: Protocol) -> bool:
             is_proposed = p.proposal is not None and not p.own.has_state
@@ -185,12 +193,11 @@ class MeshGroup(Group):
                     protocol.withdraw()
                     break
                 is_held_up = is_short(protocol) or not protocol.own.round
-                absent = without(range(self._graph.size), protocol.view.members)
+                view = protocol.view
+                absent, quorum = without(view.admitted, view.members), view.quorum
             remark = math.inf if is_held_up else remark + 1
             if is_held_up and absent:
-                _logger.warning(
-                    "waiting for %s, with a quorum of %d", named(absent), self._roster.quorum
-                )
+                _logger.warning("waiting for %s, with a quorum of %d", named(absent), quorum)
         raise failure
 
     def _hand_over(self, lineup: Lineup) -> int | None:
@@ -213,7 +220,7 @@ class MeshGroup(Group):
                 protocol.hold(lineup)
         return parent
 
-    def _begin(self, lineup: Lineup) -> None:
+    def _begin(self, lineup: Lineup, absent: int) -> None:
         nodes, kept = lineup.members, lineup.progress
         if self.mask_key is not None and self._driver is not None:
             self._masks = Masks(self.mask_key, lineup.mask_keys, lineup.id)
@@ -225,13 +232,14 @@ class MeshGroup(Group):
         self._joined_at = self._joined_at if self.members.changes else kept.step
         self.members = Members(
             nodes,
-            graph_of(nodes, lineup.pairs)
-            if lineup.is_improvised
-            else graph_over(self._graph, nodes),
+            graph_over(self._graph, nodes)
+            if lineup.pairs == pairs_over(self._graph, nodes)
+            else graph_of(nodes, lineup.pairs),
             Placement(len(nodes), len(nodes)),
             seat=nodes.index(self._roster.node),
             changes=self.members.changes + 1,
             is_seamless=kept.is_exact,
+            absent=absent,
             parting_step=kept.step if kept.is_leaving else None,
         )
 

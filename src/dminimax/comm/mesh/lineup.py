@@ -26,6 +26,7 @@ class Lineup(NamedTuple):
     id: str
     members: NodeIds
     mask_keys: tuple[str, ...]
+    register: tuple[str, ...]  # with the keys that all members have come to list
     pairs: tuple[Pair, ...]
     is_improvised: bool  # some link that the graph needs cannot be had
     holders: NodeIds  # of the state that is kept; the others take it from these

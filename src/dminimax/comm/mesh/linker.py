@@ -9,7 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dminimax.comm.mesh.admission import Admission, Greeting
+from dminimax.comm.mesh.addresses import Address, Listing
+from dminimax.comm.mesh.admission import Admission, Greeting, are_compatible
 from dminimax.comm.mesh.lineup import without
 from dminimax.comm.mesh.roster import Roster
 from dminimax.comm.mesh.view import Record, Records, View
@@ -55,6 +56,7 @@ class Linker:
     """The driver sets `now` before each event.
 
     Attributes:
+        is_expelled: a member does not list this site's key.
         entries: what each node has told all others before training, by (topic, node).
     """
 
@@ -62,19 +64,36 @@ class Linker:
         self.node, self.now, self.status = roster.node, now, Status()
         self.actions: list[Dial | Send | Close] = []
         self.records: Records = {}
+        self.listing, self.is_expelled = roster.listing, False
         self.links: dict[int, Link] = {}
         self.entries: dict[tuple[str, int], Any] = {}
-        self.admission = Admission(roster.addresses, self.node, patience=2 * roster.deadline)
+        self.admission = Admission(self.address_of, self.node, patience=2 * roster.deadline)
         self.beat_seconds = min(0.5, roster.deadline / 6)
         self._roster, self._graph = roster, graph
         self._calls: dict[int, Any] = {}  # under way; the connection, once there is one
         self._called: dict[int, float] = defaultdict(lambda: -float("inf"))
         self._unanswered: set[int] = set()
+        if keys := roster.register.keys:
+            is_closed = self.listing[keys[self.node]] is None
+            first = first._replace(register=keys, listed=tuple(self.listing), is_closed=is_closed)
         self._keep({self.node: first})
 
     @property
     def own(self) -> Record:
         return self.records[self.node]
+
+    def name_of(self, node: int) -> str:
+        """Its place or its key's fingerprint, by which the list has it."""
+        register = self.own.register
+        return register[node] if 0 <= node < len(register) else str(node)
+
+    def address_of(self, node: int) -> Address | None:
+        return self.listing.get(self.name_of(node))
+
+    def relist(self, listing: Listing) -> None:
+        self.listing = listing
+        self._publish(listed=tuple(listing))
+        self._react()
 
     def add_facts(self, topic: str, facts: dict[str, Any]) -> None:
         self.admission.facts = self.admission.facts | {topic: facts}
@@ -122,6 +141,8 @@ class Linker:
             return
         elif topic == "greeting":
             self._judge(node, value)
+        elif topic == "expelled":
+            self.is_expelled = True
         elif topic == "entries":
             self.share(value, node)
         else:
@@ -143,15 +164,22 @@ class Linker:
 
     def _react(self) -> None:
         """To whatever has changed."""
-        view, size = self.view, self._graph.size
+        view, size = self.view, len(self.own.register) or self._graph.size
         room = max(0, _MOST_SEEKING - len(self._calls.keys() - set(view.live)))
-        idle = (node for node in view.sought if node not in self._calls)
+        idle = (node for node in view.sought if node not in self._calls and self.address_of(node))
         sought = sorted(idle, key=lambda node: (self._called[node], (node - self.node) % size))
-        for node in (*view.wanted, *sought[:room]):
+        wanted = (node for node in view.wanted if not self.records[node].is_closed)
+        for node in (*wanted, *sought[:room]):
             is_made = node in self.links or node in self._calls
             if not is_made and self.now >= self._called[node] + self.beat_seconds:
                 self._calls[node], self._called[node] = None, self.now
                 self.actions.append(Dial(node))
+
+    def _expel(self) -> None:
+        self.is_expelled |= self.node in self.view.expelled
+        while not self.is_expelled and (out := self.view.expelled & self.links.keys()):
+            self.actions.append(Send(self.links[min(out)].connection, "expelled", None))
+            self._drop(min(out))
 
     def _be_greeted(self, connection: Any, theirs: Greeting) -> None:
         """Of two calls that cross, the lower node's makes the link, unless its calls fail."""
@@ -159,12 +187,15 @@ class Linker:
             del self._calls[node]
             self._unanswered.discard(node)
             is_admitted = self.admission.admits(node, theirs, self.now) and not theirs.declines
+            self.is_expelled |= theirs.declines == "expelled"
             if not is_admitted and theirs.declines != "busy" and node in self.view.live:
                 self._publish(unreachable=tuple(sorted({*self.own.unreachable, node})))
         else:
             node, ours = theirs.node, self._greeting()
             is_crossed = node in self._calls and self.node < node and node not in self._unanswered
-            if node in self.view.live and self.records[node].instance != theirs.instance:
+            if node in self.view.expelled:
+                ours = ours._replace(declines="expelled")
+            elif node in self.view.live and self.records[node].instance != theirs.instance:
                 # Hearsay may be old, so only a link proves that the first still lives.
                 ours = ours._replace(
                     declines="twin" if node in (self.node, *self.links) else "busy"
@@ -179,6 +210,7 @@ class Linker:
             self.actions.append(Close(connection))
 
     def _add(self, node: int, link: Link) -> None:
+        self._learn(link.greeting.register)
         self.links[node], self._called[node] = link, -float("inf")
         first: list[tuple[str, Any]] = [("greeting", self._greeting()), ("status", self.status)]
         first += [("entries", {key: entry}) for key, entry in self.entries.items()]
@@ -204,14 +236,21 @@ class Linker:
 
     def _merge(self, heard: Records, source: int) -> None:
         known = self.records
+        heard = {n: r for n, r in heard.items() if are_compatible(r.register, self.own.register)}
+        self._learn(max((record.register for record in heard.values()), key=len, default=()))
         news = {n: r for n, r in heard.items() if n not in known or r[:2] > known[n][:2]}
         if self.node in news:  # of an earlier life, by a clock that was ahead
             self._keep({self.node: self.own._replace(version=news.pop(self.node).version + 1)})
         self._keep(news, source)
 
+    def _learn(self, register: tuple[str, ...]) -> None:
+        if len(register) > len(self.own.register):
+            self._publish(register=register)
+
     def _keep(self, news: Records, source: int | None = None) -> None:
         if news:
             self.records.update(news)
+            self.admission.register = self.own.register
             self.view = View(self._graph, self._roster.quorum, self.node, self.records)
             self._flood("records", news, source)
 
@@ -220,7 +259,8 @@ class Linker:
         self.actions += [Send(link.connection, topic, value) for link in others]
 
     def _greeting(self) -> Greeting:
-        return Greeting(self.node, self.own.instance, self.admission.facts, self.own.has_begun)
+        own, facts = self.own, self.admission.facts
+        return Greeting(self.node, own.instance, facts, own.has_begun, register=own.register)
 
     def _callee(self, connection: Any) -> int | None:
         return next((node for node, each in self._calls.items() if each is connection), None)

@@ -10,6 +10,7 @@ import zlib
 from collections import Counter
 from typing import NamedTuple
 
+from dminimax.comm.mesh.addresses import short
 from dminimax.comm.mesh.lineup import Lineup, Progress, named, without
 from dminimax.comm.mesh.linker import Link, Linker, Status
 from dminimax.comm.mesh.roster import Roster
@@ -59,6 +60,8 @@ class Protocol(Linker):
         """A departure ends nothing until a message is missed, so sites may finish in any order."""
         lineup, view = self.lineup, self.view
         if lineup is None or lineup.round < max(self.status.round, view.highest_round):
+            return True
+        if self.is_expelled or view.newcomers or not view.expelled.isdisjoint(lineup.members):
             return True
         if view.members == lineup.members:
             return lineup.is_improvised and not view.missing_links
@@ -138,14 +141,30 @@ class Protocol(Linker):
     def refusal(self) -> DminimaxError | None:
         """Why the others will not have this site, which has not begun."""
         cause = self.admission.verdict(len(self.view.live), self.now)
-        if self.own.is_ready and self.node not in self.view.ready:
+        if self.is_expelled:
+            cause = "a member's peers file does not list this site's key"
+        elif lacking := sorted(self.view.unlisted_by(self.node).intersection(self.view.live)):
+            cause = f"this site's peers file lacks a member's key, {self.name_of(lacking[0])}"
+        elif self.own.is_ready and self.node not in self.view.ready:
             cause = (
                 f"this site's checkpoint is of another run than that of {named(self.view.ready)}. "
                 "Give it a new folder"
             )
         return DminimaxError(f"cannot join: {cause}") if cause else None
 
+    def differences(self) -> set[str]:
+        """Between this site's list and those of the live sites, in words."""
+        found = set()
+        for node in self.view.live if self.own.listed else ():
+            for name in set(self.own.listed) ^ set(self.records[node].listed):
+                does = "does not list" if name in self.own.listed else "lists"
+                found.add(
+                    f"the peers files differ: unlike this site, node {node} {does} {short(name)}"
+                )
+        return found
+
     def _react(self) -> None:
+        self._expel()
         if self._progress is not None:
             if failure := self._failure(self._progress):
                 self.failure, self._progress = failure, None
@@ -157,26 +176,31 @@ class Protocol(Linker):
     def _failure(self, progress: Progress) -> DminimaxError | None:
         if not self.own.has_begun and (refusal := self.refusal()):
             return refusal
-        members, quorum, size = self.view.members, self._roster.quorum, self._graph.size
+        if self.is_expelled:
+            return DminimaxError(
+                "this site is expelled: a member's peers file no longer lists its key"
+            )
+        members, quorum, size = self.view.members, self.view.quorum, len(self.view.admitted)
         key, patience = "timeout", 0.0 if progress.is_leaving else self._timeout
         if not self.own.has_begun:
             key, patience = "start_timeout", self._roster.start_timeout
-        if len(members) >= quorum:
+        if self.view.has_quorum:
             self._quorate = self.now
         elif self.now >= self._quorate + patience and not self._is_outvoted():
-            absent, refusals = without(range(size), members), self.admission.refusals
+            absent, refusals = without(self.view.admitted, members), self.admission.refusals
             causes = [f"; {refusals[node].cause}" for node in absent if node in refusals]
+            who = f"{named(absent, verb=True)} missing" if absent else "the peers files differ"
             return NoQuorum(
                 f"after {key} ({patience:g} s) there are {len(members)} of {size} sites, and "
-                f"quorum is {quorum}: {named(absent, verb=True)} missing{''.join(causes[:1])}"
+                f"quorum is {quorum}: {who}{''.join(causes[:1])}"
             )
         return None
 
     def _may_start(self) -> bool:
-        if len(self.view.members) == self._graph.size or self.view.highest_round:
+        if self.view.members == self.view.admitted or self.view.highest_round:
             return True
         is_late = self.now >= self._halted + self._roster.start_timeout
-        return is_late and len(self.view.members) >= self._roster.quorum and not self._is_outvoted()
+        return is_late and self.view.has_quorum and not self._is_outvoted()
 
     def _is_outvoted(self) -> bool:
         """Then a verdict is near, which says more than a timeout."""
@@ -199,6 +223,7 @@ class Protocol(Linker):
         elif lineup is not None and all(record.has_state for record in level):
             self.lineup, self._progress = lineup, None
             self._publish(has_begun=True, run=lineup.run)
+            self._learn(lineup.register)
 
     def _enter(self, round_: int) -> None:
         assert self._progress is not None

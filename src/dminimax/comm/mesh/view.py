@@ -6,6 +6,7 @@ lead to. So no site declares another dead, and two parts are one as soon as a li
 
 import bisect
 import hashlib
+from collections import Counter
 from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
@@ -28,6 +29,12 @@ class Record(NamedTuple):
     lineup: str = ""  # the one that it has derived in this round
     has_state: bool = False  # that of the lineup
     mask_key: str = ""
+    # The rest is for sites with keys of their own.
+    register: tuple[str, ...] = ()  # the fingerprint of each node's key
+    listed: tuple[str, ...] = ()  # in this site's peers file
+    is_closed: bool = False  # it opens no port
+    key: str = ""
+    signature: str = ""
 
 
 Records = dict[int, Record]
@@ -36,12 +43,59 @@ Records = dict[int, Record]
 class View:
     """It holds until one of the records changes."""
 
-    def __init__(self, graph: Graph, quorum: int, node: int, records: Records) -> None:
+    def __init__(self, graph: Graph, quorum: int | None, node: int, records: Records) -> None:
         self._graph, self._quorum, self._node, self._records = graph, quorum, node, records
 
     @cached_property
+    def expelled(self) -> set[int]:
+        """Those whom a member does not list. Of two that drop each other, the one goes whom more
+        have dropped. Once the run has begun, a site has no say until it has joined."""
+        records, out = self._records, set[int]()
+        if not (register := records[self._node].register):
+            return out
+        heard = self._reached(records)
+        judges = [node for node in heard if records[node].has_begun] or heard
+        unlisted = {judge: self.unlisted_by(judge) for judge in judges}
+        while votes := Counter(n for j in judges if j not in out for n in unlisted[j] - out):
+            out.add(max(votes, key=lambda node: (votes[node], node)))
+        return out & set(range(len(register)))
+
+    def unlisted_by(self, node: int) -> set[int]:
+        register, listed = self._records[self._node].register, set(self._records[node].listed)
+        return {number for number, name in enumerate(register) if name not in listed}
+
+    @cached_property
+    def admitted(self) -> NodeIds:
+        """All that may be members."""
+        size = len(self._records[self._node].register) or self._graph.size
+        return without(range(size), self.expelled)
+
+    @cached_property
+    def newcomers(self) -> tuple[str, ...]:
+        """The keys that have no number yet, and that all members list."""
+        lists = [self._records[node].listed for node in self.members] or [()]
+        known = set(self._records[self._node].register)
+        return tuple(
+            key for key in lists[0] if key not in known and all(key in own for own in lists)
+        )
+
+    @cached_property
+    def quorum(self) -> int:
+        """As many members as it would take for this site's own list."""
+        listed = set(self.admitted) | self.expelled - self.unlisted_by(self._node)
+        return self._quorum or len(listed) // 2 + 1
+
+    @cached_property
+    def has_quorum(self) -> bool:
+        """Of every member's list. A key counts once it has a number."""
+        if self._quorum is not None or not self.members:
+            return len(self.members) >= self.quorum
+        size = len(self._records[self._node].register)
+        return all(2 * len(self.members) > size - len(self.unlisted_by(n)) for n in self.members)
+
+    @cached_property
     def live(self) -> NodeIds:
-        return self._reached(self._records)
+        return self._reached(self._records.keys() - self.expelled)
 
     @cached_property
     def run(self) -> str:
@@ -51,10 +105,14 @@ class View:
 
     @cached_property
     def ready(self) -> NodeIds:
-        """A site that comes with the checkpoint of another run never counts."""
+        """A site that comes with the checkpoint of another run never counts, nor one that has
+        yet to list a live site."""
         records = ((node, self._records[node]) for node in self.live)
         return tuple(
-            n for n, r in records if r.is_ready and (r.has_begun or r.run in ("", self.run))
+            n
+            for n, r in records
+            if r.is_ready and (r.has_begun or r.run in ("", self.run))
+            if not r.register or self.unlisted_by(n).isdisjoint(self.live)
         )
 
     @cached_property
@@ -72,32 +130,31 @@ class View:
     def wanted(self) -> set[int]:
         """The live nodes that this one should have links to. Who is not ready has the next."""
         starting = [(node, self._after(node)) for node in without(self.live, self.ready)]
-        pairs = (*pairs_over(self._graph, self.ready), *starting)
+        pairs = (*self._pairs(self.ready), *starting)
         return {end for each in pairs if self._node in each for end in each} - {self._node}
 
     @cached_property
     def sought(self) -> NodeIds:
         """The absent nodes that this one looks for: its neighbours, and those up to the next live
         one. So each is sought by some site, and few sites seek any one."""
-        node, size = self._node, self._graph.size
+        node, size = self._node, len(self.admitted) + len(self.expelled)
         gap = (self._after(node) - node - 1) % size
-        pairs = pairs_over(self._graph, tuple(range(size)))
+        pairs = pairs_over(self._graph, self.admitted)
         neighbours = (sum(each) - node for each in pairs if node in each)
-        return without({*neighbours, *((node + k) % size for k in range(1, gap + 1))}, self.live)
+        following = ((node + k) % size for k in range(1, gap + 1))
+        return without({*neighbours, *following}, {*self.live, *self.expelled})
 
     @cached_property
     def missing_links(self) -> list[Pair]:
-        return [each for each in pairs_over(self._graph, self.members) if not self._is_up(each)]
+        return [each for each in self._pairs(self.members) if not self._is_up(each)]
 
     @cached_property
     def lineup(self) -> Lineup | None:
         """None until a quorum has halted for one round, and tried the links that it needs."""
         records = {node: self._records[node] for node in self.members}
-        if len(records) < self._quorum or any(
-            r.round < self.highest_round for r in records.values()
-        ):
+        if not self.has_quorum or any(r.round < self.highest_round for r in records.values()):
             return None
-        pairs, missing = pairs_over(self._graph, self.members), self.missing_links
+        pairs, missing = self._pairs(self.members), self.missing_links
         if not all(b in records[a].unreachable or a in records[b].unreachable for a, b in missing):
             return None
         if missing:
@@ -107,7 +164,9 @@ class View:
         states = {node: record.progress for node, record in records.items()}
         best = max(sorted(states.values(), key=lambda state: state.mark), key=self._rank)
         holders = tuple(n for n, s in states.items() if s[:3] == best[:3])
-        terms = (self.highest_round, [r.instance for r in records.values()], states, pairs)
+        register = self._records[self._node].register + self.newcomers
+        lives = [record.instance for record in records.values()]
+        terms = (self.highest_round, lives, states, pairs, register)
         identity = hashlib.sha256(repr(terms).encode()).hexdigest()[:16]
         is_whole = len(holders) == self._graph.size and not missing
         progress = best._replace(
@@ -116,14 +175,25 @@ class View:
         )
         members, keys = self.members, tuple(record.mask_key for record in records.values())
         return Lineup(
-            self.highest_round, identity, members, keys, pairs, bool(missing), holders, progress
+            self.highest_round,
+            identity,
+            members,
+            keys,
+            register,
+            pairs,
+            bool(missing),
+            holders,
+            progress,
         )
 
     def _rank(self, progress: Progress) -> tuple[int, int]:
         """Majorities make one history, in which a later step is simply better. There a site that
         is cut off credits its last steps to sites that never took them, so work would mislead."""
-        is_majority = 2 * self._quorum > self._graph.size
+        is_majority = self._quorum is None or 2 * self._quorum > self._graph.size
         return (progress.step, progress.work) if is_majority else (progress.work, progress.step)
+
+    def _pairs(self, nodes: NodeIds) -> tuple[Pair, ...]:
+        return pairs_over(self._graph, nodes, tuple(n for n in nodes if self._records[n].is_closed))
 
     def _after(self, node: int) -> int:
         return self.live[bisect.bisect(self.live, node) % len(self.live)]

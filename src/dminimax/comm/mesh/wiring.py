@@ -28,9 +28,19 @@ def graph_over(whole: Graph, nodes: NodeIds) -> Graph:
 
 
 @lru_cache(maxsize=256)
-def pairs_over(whole: Graph, nodes: NodeIds) -> tuple[Pair, ...]:
+def pairs_over(whole: Graph, nodes: NodeIds, closed: NodeIds = ()) -> tuple[Pair, ...]:
+    """Two `closed` nodes, which open no port, cannot connect. Where the graph asks for that, each
+    gets links to two open nodes instead, so that it outlives one of them."""
     edges = graph_over(whole, nodes).edges() if nodes else []
-    return tuple(sorted({pair(nodes[first], nodes[second]) for first, second in edges}))
+    pairs = {pair(nodes[first], nodes[second]) for first, second in edges}
+    kept = {each for each in pairs if not set(closed) >= {*each}}
+    if kept == pairs or not (hubs := sorted(set(nodes) - set(closed))):
+        return tuple(sorted(kept))
+    for turn, node in enumerate(closed):
+        own = [hub for hub in hubs if pair(node, hub) in kept]
+        spare = [hub for hub in np.roll(hubs, -turn).tolist() if hub not in own]
+        kept |= {pair(node, hub) for hub in spare[: max(0, 2 - len(own))]}
+    return bridged(nodes, kept, itertools.pairwise(hubs))
 
 
 def graph_of(nodes: NodeIds, pairs: Sequence[Pair]) -> Graph:
