@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from commands import Command, model, wait_until
 
+from dminimax.comm.mesh.identity import Identity
 from dminimax.problems.quadratic import _draw_quadratic
 
 SECRET = "a secret that is long enough for a test"
@@ -102,3 +103,24 @@ class Sites(contextlib.ExitStack):
         for node in nodes:
             self.commands[node].result().succeeded()
         return [json.loads((self.out(node) / "summary.json").read_text()) for node in nodes]
+
+
+class KeyedSites(Sites):
+    """Each has a key, and a peers file of its own. The `closed` ones open no port."""
+
+    def __init__(self, folder, count, *words, closed=(), listed=None):
+        super().__init__(folder, count, *words)
+        self.names = [Identity.create(folder / f"{n}.key").fingerprint for n in range(count)]
+        self._closed = closed
+        self.relist(listed or range(count))
+
+    def relist(self, nodes, at=None):
+        lines = [
+            f"{'-' if n in self._closed else self.addresses[n]} {self.names[n]}" for n in nodes
+        ]
+        for node in at or range(self.count):
+            (self.folder / f"peers{node}.txt").write_text("\n".join(lines))
+
+    def words_of(self, node):
+        own = f"peers=peers{node}.txt", f"key={node}.key", f"out={node}"
+        return (*self._words, *own, "resume=auto")

@@ -6,7 +6,7 @@ A model is linear, with two classes, so it is the vector (weights, bias) of one 
 from functools import cache
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from scipy.special import expit
 
 SIZES, ETA, SLACK = (60, 30, 60), 2.0, 0.03
@@ -48,18 +48,21 @@ def solve(problem, nodes, weighting):
         pairs = np.outer(weights * labels, weights * (1 - labels))
         return np.average((1 - scores[:, None] + scores) ** 2, weights=pairs)
 
-    def slacks(model):
-        chances = expit(margins(model))
-        gaps = np.array([mean(chances, groups == group) - mean(chances) for group in (0, 1)])
-        return SLACK + np.append(gaps, -gaps)
+    def gap(rates):
+        return mean(rates, groups == 1) - mean(rates, groups == 0)
+
+    def priced(price):
+        return _least(lambda w: mean(losses(margins(w))) + price * gap(expit(margins(w))), 3)
 
     def below_bound(z):
         return np.array([z[3] - mean(losses(margins(z)), groups == group) for group in (0, 1)])
 
     if problem == "group_dro":
         return _least(lambda z: z[3], 4, below_bound)[:3]
-    if problem == "fair":
-        return _least(lambda model: mean(losses(margins(model))), 3, slacks)
+    if (
+        problem == "fair"
+    ):  # at the price on the chances' gap that brings the decisions' to the slack
+        return priced(brentq(lambda price: gap(margins(priced(price)) > 0) - SLACK, 0, 2))
     return _least({"robust": robust, "auc": pairwise}[problem], 3)
 
 

@@ -12,7 +12,7 @@ import pytest
 import torch
 from battery import oracles
 from commands import model, train
-from sites import Sites
+from sites import KeyedSites, Sites
 
 from dminimax.problems.quadratic import _draw_quadratic
 
@@ -43,7 +43,7 @@ METHODS = {
 AXES = {
     "problem": list(PROBLEMS),
     "method": list(METHODS),
-    "group": ["process group", "peers", "a death", "a death and a return"],
+    "group": ["process group", "peers", "a death", "a death and a return", "a change of keys"],
     "resume": ["unbroken", "resumed"],
     "weighting": ["equal", "samples"],
     "recipe": ["", "ema=0.8 best=min:grad_norm_sq", "network.wire=int8", "links=slow"],
@@ -93,6 +93,8 @@ def play(case, folder):
         train(folder, *words, "procs=2").succeeded()
         return folder / "run", [0, 1, 2]
     live = [1, 2] if case["group"] == "a death" else [0, 1, 2]
+    if "keys" in case["group"]:
+        return play_with_keys(case, folder, [*words, *calm * (not resumes)])
     with Sites(folder, 3, *words, *calm * (not resumes), "start_timeout=100") as sites:
         (folder / "brake").touch()
         sites.start_all().wait_for_live(0, [0, 1, 2])
@@ -113,6 +115,32 @@ def play(case, folder):
             sites.start(node, *calm, *["start_timeout=5"] * (len(live) < 3))
         assert [each["live_nodes"] for each in sites.finish(*live)] == [len(live)] * len(live)
         return sites.out(1), live
+
+
+def play_with_keys(case, folder, words):
+    """Nodes 0 and 2 open no port. Node 2 is added where the problem has a share for it, and node 0
+    is then expelled."""
+    first = [0, 1, 2] if case["problem"] == "quadratic" else [0, 1]
+    with KeyedSites(folder, 3, *words, closed=[0, 2], listed=first) as sites:
+        (folder / "brake").touch()
+        for node in first:
+            sites.start(node)
+        sites.wait_for_live(1, first)
+        if 2 not in first:
+            sites.relist([2, 1, 0])
+            sites.start(2)
+            sites.wait_for_live(1, [0, 1, 2])
+        sites.relist([2, 1], at=[1, 2])
+        assert "expelled" in sites.commands[0].result().error()
+        if case["resume"] == "resumed":
+            for node in (1, 2):
+                sites.signal(node, signal.SIGTERM)
+            assert {sites.commands[node].result().code for node in (1, 2)} == {128 + signal.SIGTERM}
+            for node in (1, 2):
+                sites.start(node, "log_every=100", "eval_every=100", "checkpoint_every=0")
+        (folder / "brake").unlink()
+        sites.finish(1, 2)
+        return sites.out(2), [1, 2]
 
 
 def solution(case, nodes):

@@ -27,7 +27,7 @@ def load():
 
 @pytest.fixture
 def load_apart():
-    """A `Distribution` with a thread for each node: a future for each, and all that they gathered."""
+    """A `Distribution` with a thread for each node: their futures, and all that they gathered."""
 
     def load_apart(sources, partition, **options):
         nodes, slots, wire = len(sources), {}, []

@@ -13,6 +13,11 @@ slow = pytest.mark.skipif(
 
 _PROBE = "ip link add name switch type bridge && ip link add name a type veth peer name b"
 
+_FIREWALL = """table ip site {
+    chain out { type nat hook postrouting priority 100; oifname "eth0" masquerade; }
+    chain in { type filter hook prerouting priority 0; iifname "eth0" ct state new drop; }
+}"""
+
 
 class Cluster(contextlib.ExitStack):
     """host0, host1, ... share the file system, and know each other by name."""
@@ -69,6 +74,18 @@ class Cluster(contextlib.ExitStack):
     def mend(self, one: str, other: str) -> None:
         for sender, receiver in ((one, other), (other, one)):
             self.run(sender, "ip", "neighbour", "delete", self.addresses[receiver], "dev", "eth0")
+
+    def hide(self, router: str) -> str:
+        """A new host behind this one, which masquerades it and drops all that is not a reply."""
+        outer, host = self._hosts[router], f"behind-{router}"
+        self._hosts[host] = inner = self._hold(*self._enter(outer), "unshare", "--net")
+        link = f"ip link add name lan type veth peer name eth0 netns {inner}"
+        up = "ip address add 192.168.0.1/24 dev lan && ip link set lan up"
+        self._run(outer, "sh", "-c", f"{link} && {up} && echo 1 > /proc/sys/net/ipv4/ip_forward")
+        self._run(outer, "nft", _FIREWALL)
+        up = "ip address add 192.168.0.2/24 dev eth0 && ip link set lo up && ip link set eth0 up"
+        self._run(inner, "sh", "-c", f"{up} && ip route add default via 192.168.0.1")
+        return host
 
     def _add(self, host: str) -> int:
         holder = self._hold(*self._enter(self._switch), "unshare", "--net", "--uts")

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from commands import dminimax, model
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 from scipy.special import expit
 from sklearn.datasets import load_diabetes
 from sklearn.metrics import roc_auc_score
@@ -61,16 +61,19 @@ def test_fair_reaches_the_least_loss_within_its_constraint(tmp_path):
     def loss(w):
         return np.logaddexp(0, (1 - 2 * label) * (X @ w)).mean()
 
-    def room(w):
-        return 0.03 - abs(expit(X @ w)[group == 1].mean() - expit(X @ w).mean())
+    def gap(rates):
+        return rates[group == 1].mean() - rates[group == 0].mean()
 
-    least = minimize(loss, np.ones(3), constraints={"type": "ineq", "fun": room}).fun
+    def priced(price):
+        return minimize(lambda w: loss(w) + price * gap(expit(X @ w)), np.ones(3)).x
+
+    best = priced(brentq(lambda price: gap(X @ priced(price) > 0) - 0.03, 0, 2, xtol=1e-3))
     weights = model(tmp_path / "run")
     found = np.diff(np.c_[weights["x.1.weight"], weights["x.1.bias"]], axis=0)[0]
-    assert minimize(loss, np.ones(3)).fun < least - 0.03, "the constraint should bind"
-    assert loss(found) == pytest.approx(least, abs=0.005)
-    assert summary["parity_gap"] == pytest.approx(0.03, abs=0.004)
-    assert summary["parity_gap"] == pytest.approx(0.03 - room(found), abs=1e-5)
+    assert loss(priced(0)) < loss(best) - 0.03, "the constraint should bind"
+    assert loss(found) == pytest.approx(loss(best), abs=0.005)
+    assert summary["demographic_parity_difference"] == pytest.approx(0.03, abs=1.5 / 120)
+    assert summary["demographic_parity_difference"] == pytest.approx(gap(X @ found > 0))
 
 
 @pytest.mark.parametrize("weighting", ["equal", "samples"])

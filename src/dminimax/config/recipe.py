@@ -114,7 +114,8 @@ class Recipe:
         chosen = any(self.problem.options.get(key) is not None for key in ("model", "width"))
         is_ours = issubclass(_kind(self.problem), Supervised) and self.problem.asks_for("width")
         if is_ours and encoding.standardisation and encoding.rows and not chosen:
-            options, keys = sizing.for_table(encoding, rows, self.rows_a_step)
+            options = sizing.options_for(encoding, rows, self.graph.size * self.groups_are_nodes)
+            keys = sizing.keys_for(rows, self.rows_a_step)
             self.problem.options = options | {
                 key: value for key, value in self.problem.options.items() if value is not None
             }

@@ -70,7 +70,7 @@ def run_here(request: Submission) -> dict[str, Any]:
         whose = ", on this site's rows" * bool(job.budget and job.is_apart)
         problem = job.problems[min(job.problems)]
         generates = isinstance(problem, LanguageModel)
-        answers = type(problem).answer is not Problem.answer and not generates
+        answers = type(problem).answer is not Problem.answer
         lines = [closing.closing_words(summary, job.config, whose), *lines]
         lines += [waiting_report(waiting, job.config)] if waiting else []
         lines.append(closing.next_commands(job.out, can_predict=answers, can_export=generates))

@@ -29,6 +29,7 @@ def adapt(
         r=rank,
         lora_alpha=2 * rank,
         target_modules=[targets] if isinstance(targets, str) else list(targets),
+        fan_in_fan_out=any(type(layer).__name__ == "Conv1D" for layer in backbone.values()),
         modules_to_save=list(network.heads) or None,
         task_type="CAUSAL_LM" if network.generates else "SEQ_CLS" if network.reads_text else None,
     )

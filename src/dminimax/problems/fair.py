@@ -27,7 +27,6 @@ _RATES = {
     "equalized_odds": [[1.0, 0.0], [0.0, 1.0]],
     "equal_opportunity": [[0.0, 1.0]],
 }
-_SHARPNESS = float(__import__("os").environ.get("SHARP", 2))
 
 
 class Fair(Supervised):
@@ -93,7 +92,7 @@ class Fair(Supervised):
         net = (above - below) * exists
         net = net - net.sum(1, keepdim=True) / exists.sum(1, keepdim=True).clamp(min=1)
         prices = (net[:, :, None] * self.weights).sum(0).flatten()
-        smooth = self._chances(_SHARPNESS * logits)
+        smooth = self._chances(logits)
         decisions = self.is_positive[logits.argmax(1)] + (smooth - smooth.detach())
         gaps = decisions * prices[2 * groups + self.is_positive[labels]]
         return (self.losses(logits, labels) + gaps).mean() - self._slack / 2 * self.y.sum()

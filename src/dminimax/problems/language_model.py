@@ -84,9 +84,3 @@ class LanguageModel(WorstGroup):
             metrics["worst_group_perplexity"] = float(self.group_means(sums)[1].max().exp())
             metrics |= untested(sums["samples"], self.inverse_shares)
         return metrics
-
-    def answer(self, inputs: Any) -> Tensor:
-        raise DminimaxError(
-            "a language model has no one answer for a text; export it with --format pretrained, "
-            "and generate with transformers"
-        )

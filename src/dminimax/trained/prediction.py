@@ -98,6 +98,11 @@ def _answers(
     import pandas as pd
 
     encoding, config = model.encoding, model.config
+    if config["problem"].get("_target_") == "dminimax.problems.LanguageModel":
+        raise DminimaxError(
+            "a language model has no one answer for a text; export it with --format pretrained, "
+            "and generate with transformers"
+        )
     source = Unlabelled(data, encoding, _reading_options(model, overrides), list(map(str, keep)))
     device = choose_device(config["device"])
     size = max(4 * config["batch_size"], _TABLE_ROWS * bool(encoding.standardisation))

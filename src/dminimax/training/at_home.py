@@ -33,17 +33,18 @@ _FINE_TUNING_SHARE = 0.1  # of the run's stepsizes
 def is_wanted(job: Job) -> bool:
     """Raises if it is asked for, and cannot be done."""
     settings, problem = job.settings, job.problems[min(job.problems)]
+    generates, answers = (
+        isinstance(problem, LanguageModel),
+        type(problem).answer is not Problem.answer,
+    )
     for key in (key for key in ("alone", "fine_tune") if getattr(settings, key)):
-        if job.shards is None or type(problem).answer is Problem.answer:
+        if job.shards is None or not (answers or generates):
             raise OptionError(f"{key} needs a problem with data and an answer for each sample")
         if key == "fine_tune" and isinstance(problem, Fair):
             raise OptionError("fine_tune cannot go with fair, whose constraint is the network's")
         job.shards.at_site(min(job.problems))
-    is_by_site = (
-        isinstance(problem, LanguageModel) or job.config["problem"].get("groups") == "nodes"
-    )
-    has_answers = type(problem).answer is not Problem.answer
-    return bool(settings.alone or settings.fine_tune or (is_by_site and has_answers))
+    is_by_site = generates or (answers and job.config["problem"].get("groups") == "nodes")
+    return bool(settings.alone or settings.fine_tune or is_by_site)
 
 
 def compare_sites(job: Job, processes: Processes, step: int) -> dict[str, Any] | None:

@@ -63,7 +63,8 @@ def read_listing(peers: object) -> Listing:
             if (first := places.setdefault(each, place)) != place:
                 raise DminimaxError(f"{where}: {each} repeats {unit} {first}")
         listing[name] = address
-    if not 0 < len(listing) <= (most := MOST_KEYS if has_keys(listing) else MOST_SITES):
+    most = MOST_KEYS if has_keys(listing) else MOST_SITES
+    if not 0 < len(listing) <= most:
         raise DminimaxError(f"{origin} lists {len(listing):,} sites, not 1 to {most:,}")
     if len(listing) > 1 and not any(listing.values()):
         raise DminimaxError(f"{origin} lists no site with a port, so no two can connect")
