@@ -1,4 +1,4 @@
-"""Minimax beside DDP and torch.distributed.checkpoint, and under Lightning and Accelerate."""
+"""Minimax beside DDP and torch.distributed.checkpoint, and under other trainers."""
 
 import os
 import runpy
@@ -60,16 +60,16 @@ def run_example(name, out, epochs):
     dm.Network(dm.graphs.ring()).close()  # makes the group, as torchrun's variables would
     os.environ.update(LOCAL_WORLD_SIZE="2", TORCHELASTIC_RUN_ID="test", GROUP_RANK="0")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1")  # never used
-    sys.argv = [name, str(out), str(epochs)]
+    sys.argv = [name, str(out), str(epochs * (5 if name == "trainer" else 1))]
     names = runpy.run_path(str(EXAMPLES / f"under_{name}.py"))
     model = names["module"].model if name == "lightning" else names["model"]
-    return model[0].weight.detach()
+    return next(model.parameters()).detach()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["lightning", "accelerate"])
+@pytest.mark.parametrize("name", ["lightning", "accelerate", "trainer"])
 def test_a_recipe_saves_and_resumes_on_two_processes(tmp_path, name):
-    pytest.importorskip(name)
+    pytest.importorskip(name.replace("trainer", "transformers"))
     unbroken, paused, resumed = (
         spawn(2, run_example, name, tmp_path / out, epochs, barrier=False)
         for out, epochs in (("unbroken", 2), ("run", 1), ("run", 2))
