@@ -17,6 +17,7 @@ import dminimax as dm
 from benchmarks.consortium import common
 from benchmarks.tables import print_table
 
+SLACK = 0.01  # Fairlearn's default bound
 MOMENTS = {
     "demographic_parity": reductions.DemographicParity,
     "equalized_odds": reductions.EqualizedOdds,
@@ -32,10 +33,8 @@ def measured(constraint: str, test: pd.DataFrame, decisions: np.ndarray) -> list
 
 def ours(constraint: str, train: list, test: list, seed: int, keys: dict) -> list[float]:
     numbers = list(train[0].drop(columns=["label", "group"]).select_dtypes("number"))
-    problem, data = (
-        {"name": "fair", "constraint": constraint},
-        {"group": "group", "numeric": numbers},
-    )
+    problem = {"name": "fair", "constraint": constraint, "slack": SLACK}
+    data = {"group": "group", "numeric": numbers}
     with common.trained(problem, train, test, data, seed=seed, **keys) as run:
         decisions = dm.predict(run, pd.concat(test)).prediction.to_numpy()
     return measured(constraint, pd.concat(test), decisions)

@@ -33,6 +33,7 @@ KNOBS: dict[str, dict[str, tuple[Any, tuple[Any, ...]]]] = {
 _TIMED = ("accumulate", "rank", "delay", "period")
 # An exchange of theirs takes longer than the float16 hook's and gains no more.
 _ONLY_TIMED = [("DDP", {}), ("DDP PowerSGD", {"rank": 4}), ("no exchange", {})]
+_ONLY_TIMED += [(OURS, {"masks": masks}) for masks in (True, False)]
 
 
 def timed_variants(only: str) -> list[tuple[str, Options]]:

@@ -1,4 +1,4 @@
-"""Every problem with every method, at its default stepsizes. docs/problems.md states the floors.
+"""Every problem with every method, at its default stepsizes.
 
 Only the runs' lengths are not the defaults, and the GAN's number of nodes.
 """

@@ -4,6 +4,7 @@ frozen-3.tar.xz was written by release 2.0.0, and is never to be made again. Its
 their last checkpoint, so a resume repeats steps 4 to 6.
 """
 
+import json
 import shutil
 
 import pytest
@@ -13,6 +14,8 @@ from releases.archives import unpack
 from sites import Sites
 
 import dminimax as dm
+from dminimax.comm.mesh.enrolment import saved_register
+from dminimax.privacy.budget import Budget
 
 
 @pytest.fixture
@@ -36,6 +39,19 @@ def test_sites_resume(frozen):
         for node in range(2):
             assert "after step 3" in sites.log(node)
             assert_same_run(sites.out(node), frozen / f"site{node}", 1e-9)
+
+
+def test_the_spent_epsilon_is_read(frozen):
+    """The run spent all of it on six steps, so none is left to repeat the last three."""
+    saved = json.loads((frozen / "private/summary.json").read_text())["epsilon"]
+    budget = Budget(frozen / "private/privacy", range(2), 30.0, 1e-5)
+    assert budget.is_spent and budget.epsilon == pytest.approx(saved) and 29 < saved <= 30
+    result = train(frozen, "out=private", "resume=auto")
+    assert "is spent" in result.output
+
+
+def test_the_register_of_keys_is_read(frozen):
+    assert saved_register(frozen / "register.json") == (("aa" * 32, "bb" * 32, "cc" * 32), 2)
 
 
 def scheduled():

@@ -39,9 +39,11 @@ def saved_register(file: Path | None) -> Register | None:
         return None
     try:
         saved = json.loads(file.read_bytes())
-        return TypeAdapter(Register).validate_python((saved["keys"], saved["founders"]))
+        if saved["format"] == 1:
+            return TypeAdapter(Register).validate_python((saved["keys"], saved["founders"]))
     except (OSError, KeyError, TypeError, ValueError, ValidationError):
         raise DminimaxError(f"{file} is damaged; delete it, and a live site will send it") from None
+    raise DminimaxError(f"{file} was written by a newer dminimax; upgrade it")
 
 
 def enrol(listing: Listing, own: Identity, deadline: float, patience: float) -> Register:
