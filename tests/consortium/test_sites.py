@@ -106,6 +106,7 @@ def test_a_site_maps_its_names_to_the_shared_ones():
     torch.testing.assert_close(model(Path("mapped")), model(Path("run")))
     assert dm.predict("mapped", "1.csv").equals(dm.predict("mapped", second))
     assert dm.predict("mapped", first).prediction.isin(["well", "ill"]).all()
+    assert "every row" in train(".", *words, "data.classes={well:7,ill:*}", "out=other").error()
     assert "lines 2, 3" in train(".", *words, "data.classes={well:7,ill:8}", "out=other").error()
 
 
@@ -149,8 +150,36 @@ def test_the_table_of_gains_is_that_of_separate_runs():
         found["groups"][0]["together"] == dm.predict("run", east).prediction.eq(east.label).mean()
     )
     assert "add node=" in dminimax(".", "predict", "run", "0.csv", "--model", "local").error()
+    own = ("run", "--model", "local", "node=2")
+    scored = json.loads(dminimax(".", "evaluate", *own).succeeded().output.splitlines()[-1])
+    assert scored["test_accuracy"] == pytest.approx(odd["local"])
+    dminimax(".", "export", *own, "--out", "own.pt").succeeded()
+    assert torch.load("own.pt")["1.weight"].equal(
+        torch.load("run/sites/node-2.pt")["x"]["1.weight"]
+    )
     train(".", "out=run", "resume=auto", "steps=61", "alone=false", "fine_tune=null").succeeded()
     assert not list(Path("run/sites").iterdir())
+
+
+def test_the_auc_of_all_sites_does_not_count_their_shares_of_positives():
+    rng, sides = np.random.default_rng(0), np.r_[np.arange(50) < 5, np.arange(50) < 40]
+    scores = sides + rng.normal(size=100)
+    together = RowScores("auc", np.c_[scores, scores, sides], [50])
+    alone = RowScores("auc", np.c_[scores + np.repeat([-2, 2], 50), scores, sides], [50])
+    each = [metrics.roc_auc_score(sides[at], scores[at]) for at in (slice(50), slice(50, 100))]
+    assert alone.total() == together.total() == pytest.approx(np.average(each, weights=[5, 40]))
+    assert gain(together, alone) == (0, 0)
+
+
+def test_no_site_is_judged_on_rows_that_are_not_known_to_be_its_own():
+    site("0.csv", 60, [3, 0]), site("1.csv", 50, [0, 3])
+    problem = {"name": "group_dro", "groups": "nodes"}
+    for chosen, keys in ((problem, {}), ("auc", {"alone": True})):
+        with pytest.raises(dm.DminimaxError, match="whose a row is"):
+            dm.train(chosen, table(2, test_path="0.csv"), steps=1, **QUICK | keys)
+    dm.train(problem, table(2), steps=1, **QUICK)
+    output = dminimax(".", "evaluate", "run", "data.path=0.csv").succeeded().output
+    assert [*json.loads(output.splitlines()[-1])] == ["test_accuracy"]
 
 
 def test_a_site_keeps_the_shared_model_where_fine_tuning_does_not_help():

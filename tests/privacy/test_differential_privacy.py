@@ -122,7 +122,7 @@ def test_rows_are_clipped_over_both_players_as_opacus_clips_them(at_once):
 
 
 def test_the_library_takes_private_steps_and_never_spends_twice():
-    def start():
+    def start(**more):
         problem = Recorder()
         optimizer = dm.Minimax(problem.x, None, dm.methods.dgda(500), dm.Network(dm.graphs.ring(1)))
         data, terms = (
@@ -130,7 +130,7 @@ def test_the_library_takes_private_steps_and_never_spends_twice():
             {"rows": 1000, "batch_size": 500},
         )
         return problem, dm.Privacy(
-            optimizer, problem, data, epsilon=2, steps=6, folder="spent", **terms
+            optimizer, problem, data, epsilon=2, steps=6, folder="spent", **terms | more
         )
 
     problem, privacy = start()
@@ -139,10 +139,29 @@ def test_the_library_takes_private_steps_and_never_spends_twice():
     sigma = json.loads(Path("spent/node-0.json").read_text())["plan"]["sigma"]
     assert problem.x[1000:].var().item() == pytest.approx(4 * sigma**2, rel=0.2)
     assert 1 < (earlier := privacy.epsilon) < 1.8 and start()[1].epsilon == earlier
-    _, privacy = start()
-    privacy.step(), privacy.step()
-    with pytest.raises(dm.DminimaxError, match="is spent"):
-        privacy.step()
+    _, later = start()
+    later.step(), later.step()
+    privacy._budget.write()  # as it does at exit
+    for each in (privacy, later, start()[1]):
+        with pytest.raises(dm.DminimaxError, match="is spent"):
+            each.step()
+    with pytest.raises(dm.DminimaxError, match="another epsilon, delta"):
+        start(delta=1e-3)
+
+
+@pytest.mark.parametrize("positives", [0, 1])
+def test_the_names_of_two_classes_do_not_show_whether_a_row_is_positive(positives):
+    labels = ["yes"] * positives + ["no"] * (600 - positives)
+    pd.DataFrame({"a": np.arange(600) % 7, "label": labels}).to_csv("t.csv", index=False)
+    data, keys = {"name": "table", "path": "t.csv"}, {"nodes": 1, "steps": 1, "out": "run"}
+    dm.train("group_dro", data, privacy={"epsilon": 30}, **keys)
+    assert json.loads(Path("run/run.json").read_text())["encoding"]["class_names"] == ["no", "yes"]
+
+
+def test_one_row_cannot_set_the_number_of_a_datasets_classes():
+    data = TensorDataset(torch.randn(600, 2), torch.tensor([6, 1] + [0, 1] * 299))
+    with pytest.raises(dm.DminimaxError, match="the class '6' has too few rows"):
+        dm.train("group_dro", data, privacy={"epsilon": 3}, nodes=1, steps=1, out="run")
 
 
 def write_sites(count, size=1500):

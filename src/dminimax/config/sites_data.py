@@ -49,7 +49,7 @@ def load_shards(recipe: Recipe, group: Group, hosted: range, budget: Budget | No
     shards = _read(recipe, _distribution(recipe, hosted, channels))
     with processes.sharing_errors():
         if run and isinstance(recipe.partition, Local):
-            _require_same_counts(run, shards)
+            _require_same_counts(run, shards, recipe.settings.validation)
     return shards
 
 
@@ -123,7 +123,7 @@ def _read(recipe: Recipe, distribution: Distribution) -> Shards:
     return distribution.of(source.target, source.arguments(), recipe.partition, recipe.loaded)
 
 
-def _require_same_counts(run: RunFolder, shards: Shards) -> None:
+def _require_same_counts(run: RunFolder, shards: Shards, validation: float | None) -> None:
     with run.reading("run.json", "label_counts"):
         saved = dict(enumerate(run.manifest["label_counts"]))
         changed = [
@@ -132,6 +132,7 @@ def _require_same_counts(run: RunFolder, shards: Shards) -> None:
             if saved.get(node) and not np.array_equal(saved[node], own["labels"])
         ]
     if changed:
-        raise DminimaxError(
-            f"cannot resume {run.folder}: the data of node {changed[0]} has changed"
-        )
+        cause = f"the data of node {changed[0]}"
+        if run.config.get("validation") != validation:
+            cause = "validation, which fine_tune and best may set,"
+        raise DminimaxError(f"cannot resume {run.folder}: {cause} has changed")

@@ -41,9 +41,10 @@ def from_datasets(
     if task == "regression" or (task is None and labels and _are_targets(labels[0])):
         columns["targets"], labels = _targets(labels, datasets[0], train.inputs, origin), []
     class_names, columns["labels"] = [UNLABELLED], [np.zeros(len(each)) for each in datasets]
+    listed = None
     if labels:
         class_names, columns["labels"] = _number(labels, origin)
-        class_names = _own_names(datasets[0], labels[0], class_names)
+        listed = _own_names(datasets[0], labels[0], len(class_names))
     if len(train.annotations) == 2:
         names["group_names"], columns["groups"] = _number([p.annotations[1] for p in parts], origin)
     if site is not None:
@@ -59,11 +60,8 @@ def from_datasets(
         origin=origin,
         train=samples[0],
         test=samples[1] if len(samples) == 2 else None,
-        class_names=class_names,
-        has_numbered_classes=all(_are_indices([*set(part)]) for part in labels),
-        has_stated_groups=all(
-            _are_indices([*set(each)]) for p in parts for each in p.annotations[1:]
-        ),
+        class_names=listed or class_names,
+        has_numbered_classes=listed is not None,
         bounded=all(part.bounded for part in parts),
         **names,
     )
@@ -234,10 +232,10 @@ def _number(parts: list[list[Any]], origin: str) -> tuple[list[str], list[np.nda
     return [str(index) for index in range(count)], [np.array(part) for part in parts]
 
 
-def _own_names(dataset: Any, labels: list[Any], numbered: list[str]) -> list[str]:
+def _own_names(dataset: Any, labels: list[Any], count: int) -> list[str] | None:
     """The Dataset's `classes`, where it has a name for each of its labels."""
     classes = getattr(dataset, "classes", None)
     if not isinstance(classes, list) or not _are_indices(labels):
-        return numbered
+        return None
     names = [str(name) for name in classes]
-    return names if len(set(names)) == len(names) >= len(numbered) else numbered
+    return names if len(set(names)) == len(names) >= count else None

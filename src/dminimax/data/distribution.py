@@ -174,7 +174,8 @@ class Distribution:
 
     def _local(self, source: Callable[..., Any], options: Mapping[str, Any]) -> Shards:
         channels, known, files = self.channels, self.known, options.get("path")
-        has_one_test_file = options.get("test_path") and "test_path" not in templates_in(options)
+        is_one_file = options.get("test_path") and "test_path" not in templates_in(options)
+        shares_test_file = bool(is_one_file) and self.nodes > 1 and not channels.has_own_disk
         with channels.together():
             corpora = {
                 node: load(source, options_of_node(options, node), self.seed, node, known=known)
@@ -184,7 +185,7 @@ class Distribution:
         def split(names: Schema | Encoding) -> dict[int, Splits]:
             by_node = {n: self._splits(conform(own, names), n) for n, own in corpora.items()}
             for node, own in by_node.items():
-                if has_one_test_file and not channels.has_own_disk:
+                if shares_test_file:
                     own["test"] = own["test"].share(node, self.nodes)
             return by_node
 
@@ -217,6 +218,7 @@ class Distribution:
             summary=agreed.get("summary")
             or census.summary(encoding, sums, " here" * channels.is_apart),
             notes=[*dict.fromkeys(said)],
+            shares_test_file=shares_test_file,
             site_names=[[Path(f).name] for f in files] if isinstance(files, list | tuple) else None,
         )
 

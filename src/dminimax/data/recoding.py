@@ -52,6 +52,11 @@ def recode(cells: Cells, option: str, column: str, mapping: Spellings) -> None:
             f"{cells.place(rows, column)}: {texts[codes[rows][0]][:60]!r} is not among "
             f"data.{option}; add it, or add '*' to the name that takes all other values"
         )
+    if option == "classes" and len(used := np.unique(codes)) > 1 and (places[used] < 0).all():
+        raise DminimaxError(
+            f"in {cells.path}, '*' would make every row {meant[_REST]!r}, though {column} has "
+            f"{texts[used[0]][:60]!r} and {texts[used[1]][:60]!r}; list these in data.classes"
+        )
     names = np.array([*meant.values(), meant.get(_REST)], dtype=object)
     cells.frame = cells.frame.assign(**{column: names[places][codes]})
 

@@ -40,6 +40,8 @@ class Shards:
     """Each node's values of the column that the partition follows, or the name of its file."""
     owners: np.ndarray | None = None
     """Each node's training samples, counted by the class or column that the partition follows."""
+    shares_test_file: bool = False
+    """Whether the nodes have files of their own, but take turns on one test file."""
 
     @property
     def train(self) -> dict[int, Samples]:
@@ -73,6 +75,11 @@ class Shards:
 
     def at_site(self, node: int) -> Splits:
         """With the held-out samples that are like this node's, and not just its turn to score."""
+        if self.shares_test_file:
+            raise DminimaxError(
+                "one data.test_path does not say whose a row is, so no site can be judged on it. "
+                "Give each site a test file of its own, or leave data.test_path out"
+            )
         if self.pooled is None or self.owners is None:
             return self.by_node[node]
         splits = self.by_node[node]

@@ -65,7 +65,7 @@ def shareable(
 
     for key, field, names, public in _unlisted(corpus, known, is_noisy=noisy is not None):
         counts = sum(np.bincount(getattr(part, field), minlength=len(names)) for part in parts)
-        is_rare = ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
+        is_rare = (counts > 0) & ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
         if is_rare.any():
             few = "too few rows to be named" if noisy else f"fewer than {min_rows} rows"
             raise DminimaxError(
@@ -74,6 +74,13 @@ def shareable(
                 f"If the other sites may know of it, list all of the run's {key}, as in "
                 f"{option_words(key, names)}"
             )
+    if noisy and schema.span and not known:
+        raise DminimaxError(
+            f"{corpus.origin}: one row can set the number of a LIBSVM file's features, which no "
+            "noise hides. With privacy.epsilon, give the data as a table"
+        )
+    if noisy and not known and (pair := _yes_and_no(corpus)):
+        schema = replace(schema, class_names=pair)
     columns, units = schema.columns, schema.units
     if known and known.standardisation and columns:
         columns, units = known.standardisation["columns"], known.standardisation.get("units", {})
@@ -100,8 +107,7 @@ def _unlisted(
     corpus: Corpus, known: Encoding | None, *, is_noisy: bool
 ) -> list[tuple[str, str, list[str], list[str]]]:
     """The option, the samples' field, the names, and those of them that are public already."""
-    # No noise could hide a class among so few, and a yes and a no say nothing of a row.
-    is_plain = is_noisy and set(map(fold, corpus.class_names)) in CONVENTIONS
+    is_plain = is_noisy and bool(_yes_and_no(corpus))
     found = [
         ("classes", "labels", corpus.class_names, known.class_names if known else []),
         ("groups", "groups", corpus.group_names or [], (known and known.group_names) or []),
@@ -112,6 +118,14 @@ def _unlisted(
         for each, is_listed in zip(found, are_listed, strict=True)
         if not is_listed and (positions(each[2], each[3]) < 0).any()
     ]
+
+
+def _yes_and_no(corpus: Corpus) -> list[str] | None:
+    """Both names, whether the site has one or both, so that they say nothing of a row."""
+    own = set(map(fold, corpus.class_names))
+    # A lone 1 goes with 0, so -1 would show.
+    pairs = (pair for pair in CONVENTIONS if own <= pair and "-1" not in pair)
+    return None if corpus.has_public_classes else next(map(in_order, pairs), None)
 
 
 def _counts(tables: list[Columns], name: str, kind: list[str] | None) -> np.ndarray:

@@ -65,7 +65,8 @@ class Budget:
 
     def planned(self, rate: float, steps: int) -> dict[str, float]:
         sigma = accountant.sigma_for(self._epsilon, self._delta, self.census, rate, steps)
-        return {"sigma": sigma, "rate": rate, "steps": steps, "epsilon": self._epsilon}
+        promise = {"epsilon": self._epsilon, "delta": self._delta}
+        return {"sigma": sigma, "rate": rate, "steps": steps} | promise
 
     def catch_up(self, others: list[tuple[float, int]]) -> None:
         """Given the other processes' `census` and `steps`, so that all stop together."""
@@ -77,6 +78,8 @@ class Budget:
 
     def spend(self) -> None:
         """Before each gradient."""
+        if self.steps >= self._written:
+            self._count_others()
         if self.is_spent:
             raise DminimaxError(f"ε = {self._epsilon:g} is spent, after {self.steps:,} gradients")
         self.steps += 1
@@ -88,7 +91,14 @@ class Budget:
         sigma, rate = self.plan["sigma"], self.plan["rate"]
         return accountant.epsilon_of(self.census, sigma, rate, self.steps, self._delta)
 
+    def _count_others(self) -> None:
+        """Another Budget may have had the folder since, as when a notebook's cell is run again."""
+        saved = max((_read(f).steps for f in self._files.values() if f.exists()), default=0)
+        if saved > self._written:
+            self.steps, self._written = max(self.steps, saved), saved
+
     def write(self, reserved: float = 0) -> None:
+        self._count_others()
         self._written = max(self.steps, int(reserved))
         for node, file in self._files.items():
             own = {"census": self.census, "steps": self._written, "counts": self.kept.get(node)}

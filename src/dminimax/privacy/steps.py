@@ -54,12 +54,12 @@ class Privacy:
             raise DminimaxError("Privacy takes one node on one process; dminimax.train takes more")
         gradients.require_fit(loss, engine.method)
         rate = min(1.0, network.nodes * batch_size / rows)
-        terms = {"epsilon": epsilon, "rate": rate, "steps": steps}
-        network.group.agree("privacy", terms | {"delta": delta, "clip_norm": clip_norm})
+        terms = {"epsilon": epsilon, "delta": delta, "rate": rate, "steps": steps}
+        network.group.agree("privacy", terms | {"clip_norm": clip_norm})
         self._budget = budget = Budget(Path(folder), network.hosted, epsilon, delta)
         budget.plan = budget.plan or budget.planned(rate, steps)
         if not terms.items() <= budget.plan.items():
-            raise DminimaxError(f"{folder} is of a run with another epsilon, rate or steps")
+            raise DminimaxError(f"{folder} is of a run with another epsilon, delta, rate or steps")
         atexit.register(budget.write)
 
     @property

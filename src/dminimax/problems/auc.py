@@ -73,8 +73,9 @@ class AUC(Supervised):
         """The chances of the negative side, and of the positive."""
         if self.output is None:
             raise DminimaxError(
-                "this model's scores have yet to be calibrated; train with init_from set to its "
-                "run and steps=0, and use that run"
+                "this model's scores have yet to be calibrated. Repeat its problem and data words "
+                "with init_from=ITS_RUN steps=0 and no privacy.epsilon, and use that run. No "
+                "noise hides that run's calibration, so keep it at home"
             )
         odds = super().answer(inputs)
         return torch.stack([-odds, odds], 1).float().sigmoid()

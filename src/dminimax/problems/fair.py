@@ -82,7 +82,7 @@ class Fair(Supervised):
         # By rate, group and side: what a sample's decision adds to that group's rate.
         weights = sizes.reciprocal().nan_to_num(posinf=0)[:, :, None] * counted[:, None]
         self.register_buffer("weights", weights.to(self.y), persistent=False)
-        self._slack = slack
+        self.constraint, self._slack = constraint, slack
 
     def loss(self, batch: Any) -> Tensor:
         inputs, labels, groups = self.unpack(batch)

@@ -32,8 +32,12 @@ def closing_words(summary: Mapping[str, Any], config: Mapping[str, Any], whose: 
     """`whose` says where the test samples are, if they are not all."""
     kept = "best_" * ("best_step" in summary)
     model = f"The best model, of step {summary['best_step']:,}" if kept else "The final model"
+    group = "site's" if config.get("problem", {}).get("groups") == "nodes" else "group's"
     rows = [
-        [metrics.title(name), _shown(name, summary.get(kept + name, summary[name]))]
+        [
+            metrics.title(name).replace("group's", group),
+            _shown(name, summary.get(kept + name, summary[name])),
+        ]
         for name in headline(list(summary), config)
     ]
     lines = [f"Finished: {config['out']}", f"{model}, after {summary['step']:,} steps{whose}:"]

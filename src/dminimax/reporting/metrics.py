@@ -27,6 +27,7 @@ RESULTS = {
     "test_perplexity": "Test perplexity",
     "worst_group_perplexity": "Worst site's perplexity",
     **DIFFERENCES,
+    "training_gap": "That gap on the training rows, which slack bounds",
     "untested_groups": "Groups with no test rows",
     "epsilon": "Privacy spent, ε",
     "parity_gap": "Largest parity gap, in probability",

@@ -50,15 +50,13 @@ def local_file(run: Path, node: object) -> Path:
 def model_file(run: Path, which: str | None = None, node: int | None = None) -> Path:
     """`which` is "best", "last" or a node's "local". By default it is the best, if there is one."""
     if which == "local":
-        found = sorted(run.glob(f"{SITES}/{local_file(run, '*' if node is None else node).name}"))
-        if len(found) > 1:
-            raise DminimaxError(
-                f"{run} has the local models of {len(found)} nodes; add node=NUMBER"
-            )
+        found = sorted(run.glob(f"{SITES}/{local_file(run, '*').name}"))
         if not found:
-            whose = "" if node is None else f" of node {node}"
-            raise DminimaxError(f"{run} has no local model{whose}; a run with fine_tune makes one")
-        return found[0]
+            raise DminimaxError(f"{run} has no local model; a run with fine_tune makes one")
+        if len(chosen := [f for f in found if node is None or f == local_file(run, node)]) != 1:
+            numbers = ", ".join(file.stem.removeprefix("node-") for file in found)
+            raise DminimaxError(f"{run} has the local models of nodes {numbers}; add node=NUMBER")
+        return chosen[0]
     is_best = which == "best" or (which is None and (run / BEST_FILE).exists())
     file = run / (BEST_FILE if is_best else LAST_FILE)
     if not file.is_file():

@@ -59,6 +59,8 @@ def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> No
         scorer.prepare(read_totals(model.run.folder))
         print(f"Evaluating {model.file} on {count:,} samples", file=sys.stderr, flush=True)
         metrics = scorer.score(split)
+    if config["problem"].get("groups") == "nodes" and len(by_node) < config["nodes"]:
+        metrics = {k: value for k, value in metrics.items() if "group" not in k}  # of no sites
     if not metrics:
         cause = ", or the samples lack a class that it needs"
         cause = cause if source is not None else "; summary.json has the run's last gradient"
@@ -91,6 +93,8 @@ def _own_data(model: TrainedModel, source: Component, partition: Any) -> Data:
             f"the data is no longer that which {run.folder} was trained on. To evaluate on it as "
             "it is now, name it again, as in data.path=FILE"
         )
+    if model.node is not None:
+        return {model.node: shards.at_site(model.node)}, None, shards.encoding
     return shards.by_node, shards.pooled, shards.encoding
 
 
@@ -102,7 +106,8 @@ def _other_data(model: TrainedModel, source: Component, given: set[str]) -> Data
         options |= {"path": options[named], "test_path": None}
     by_node = {}
     with together(lambda own: [own]):
-        for node in range(model.config["nodes"] if templates_in(options) else 1):
+        nodes = range(model.config["nodes"]) if model.node is None else [model.node]
+        for node in nodes if templates_in(options) else [0]:
             own = options_of_node(options, node)
             corpus = load(source.target, own, seed, known=known, picks=True)
             samples, notes = in_terms_of(corpus, known)
@@ -112,4 +117,4 @@ def _other_data(model: TrainedModel, source: Component, given: set[str]) -> Data
             for note in notes:
                 _logger.warning("%s", note)
     sample = known.updated(shape=samples.shape, bounded=corpus.bounded)
-    return by_node, by_node[0] if len(by_node) == 1 else None, sample
+    return by_node, by_node[node] if len(by_node) == 1 else None, sample

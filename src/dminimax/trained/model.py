@@ -65,6 +65,7 @@ class TrainedModel:
         if config.get("node") is not None and which != "local":
             raise DminimaxError("node has no effect on a trained model, unless it is the local one")
         self.file = model_file(run.folder, which, config.get("node"))
+        self.node = int(self.file.stem.removeprefix("node-")) if which == "local" else None
         self.saved = read_model(self.file)
         self._given = config | {"out": str(run.folder)}, overrides, (*_INHERITED, *inherits)
 

@@ -43,6 +43,8 @@ def is_wanted(job: Job) -> bool:
         if key == "fine_tune" and isinstance(problem, Fair):
             raise OptionError("fine_tune cannot go with fair, whose constraint is the network's")
         job.shards.at_site(min(job.problems))
+    if job.shards is not None and job.shards.shares_test_file:
+        return False
     is_by_site = generates or (answers and job.config["problem"].get("groups") == "nodes")
     return bool(settings.alone or settings.fine_tune or is_by_site)
 
@@ -181,12 +183,11 @@ def _table(job: Job, found: dict[int, dict[str, Any]]) -> dict[str, Any]:
     def row(name: str, parts: list[tuple[dict[str, Any], Any]]) -> dict[str, Any]:
         keys = [key for key in first["columns"] if all(key in own["columns"] for own, _ in parts)]
         keys = keys if parts[1:] else list(parts[0][0]["columns"])
-        columns = {
-            key: RowScores(
-                first["metric"], torch.cat([o["columns"][key][at] for o, at in parts]).numpy()
-            )
-            for key in keys
-        }
+        columns = {}
+        for key in keys:
+            values = [own["columns"][key][at] for own, at in parts]
+            starts = np.cumsum([len(each) for each in values])[:-1].tolist()
+            columns[key] = RowScores(first["metric"], torch.cat(values).numpy(), starts)
         cells = {key: each.total() for key, each in columns.items()}
         interval = gain(columns["together"], columns["alone"]) if "alone" in columns else None
         return {

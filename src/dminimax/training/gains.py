@@ -1,5 +1,6 @@
 """Two models on the same rows: which is better, and whether the difference may be noise."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +21,26 @@ class RowScores:
 
     metric: str
     values: np.ndarray
+    site_starts: Sequence[int] = ()
+    """Where each site after the first begins."""
+
+    def placements(self) -> tuple[np.ndarray, np.ndarray]:
+        """Within sites, or a model of each site's own would gain by its share of positives."""
+        sites = np.split(self.values, self.site_starts)
+        parts = [_placements(own[:, 0], own[:, 2] > 0) for own in sites]
+        if not (parts := [(high, low) for high, low in parts if len(high) and len(low)]):
+            return np.zeros(0), np.zeros(0)
+        highs = np.concatenate([high for high, _ in parts])
+        # A site counts by its positives, on both sides.
+        lows = np.concatenate([low * len(high) / len(low) for high, low in parts])
+        return highs, lows * len(lows) / len(highs)
 
     def total(self) -> float | None:
         scores, _, extra = self.values.T
-        if not len(scores) or (self.metric == "auc" and len(np.unique(extra)) < 2):
-            return None
         if self.metric == "auc":
-            return float(np.mean(_placements(scores, extra > 0)[0]))
+            scores, extra = self.placements()[0], None
+        if not len(scores):
+            return None
         mean = float(np.average(scores, weights=extra))
         return float(np.exp(mean)) if self.metric == "perplexity" else mean
 
@@ -53,8 +67,7 @@ def gain(ours: RowScores, theirs: RowScores) -> tuple[float, float] | None:
 
     differences, sides = (ours.values - theirs.values)[:, 0], ours.values[:, 2]
     if ours.metric == "auc":  # DeLong's, with the smaller side's degrees of freedom
-        parts = [_placements(each.values[:, 0], sides > 0) for each in (ours, theirs)]
-        samples = [a - b for a, b in zip(*parts, strict=True)]
+        samples = [a - b for a, b in zip(ours.placements(), theirs.placements(), strict=True)]
     elif ours.metric == "accuracy":  # Bonett and Price's: one more win, and one more loss
         samples = [np.append(differences, [1, -1])]
     else:

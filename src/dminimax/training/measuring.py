@@ -3,6 +3,7 @@
 import torch
 
 from dminimax.optim.metrics import Survey
+from dminimax.problems import Fair
 from dminimax.training import stationarity
 from dminimax.training.best import Best
 from dminimax.training.scoring import state_kept
@@ -66,7 +67,14 @@ def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
     with trainer.processes.aborting_on_error():
         measured = stationarity.position(hosted)
         measured |= {} if trainer.job.budget else stationarity.gradient_norms(hosted, group)
-        return measured | trainer.scorer.held_out() if evaluate else measured
+        if evaluate:
+            measured |= trainer.scorer.held_out()
+        settings = trainer.job.settings
+        if isinstance(hosted.first, Fair) and trainer.step == settings.steps and not settings.best:
+            on_training = trainer.scorer.score("train")
+            if (name := f"{hosted.first.constraint}_difference") in on_training:
+                measured["training_gap"] = on_training[name]
+        return measured
 
 
 def _consider(

@@ -21,6 +21,8 @@ class PrivateProblems(HostedProblems):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         gradients.require_fit(self.first, job.method)
+        if not job.settings.steps:
+            raise OptionError("privacy.epsilon has no effect with steps=0")
         if type(self.first).prepare is not Problem.prepare:
             raise DminimaxError(
                 f"{type(self.first).__name__} reads the data in prepare, where no noise hides it, "

@@ -2,9 +2,12 @@
 
 import argparse
 
+from dminimax.errors import DminimaxError
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="RUN_DIR")
+    parser.add_argument("overrides", nargs="*", metavar="node=NUMBER", help="with --model local")
     parser.add_argument("--player", choices=["x", "y"], default="x", help="(default: x)")
     parser.add_argument(
         "--format",
@@ -26,5 +29,8 @@ def run(arguments: argparse.Namespace) -> None:
     from dminimax.trained.exporting import export
     from dminimax.trained.model import TrainedModel
 
-    model = TrainedModel(arguments.folder, arguments.model, composed([]), [])
+    words = arguments.overrides
+    for word in (word for word in words if not word.startswith("node=")):
+        raise DminimaxError(f"{word} has no effect on an export")
+    model = TrainedModel(arguments.folder, arguments.model, composed(words), words)
     export(model, arguments.player, arguments.form, arguments.out)
