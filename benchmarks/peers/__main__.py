@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import hosts
-from benchmarks.peers import faults, fleets, large, overhead, padded
+from benchmarks.peers import admission, faults, fleets, large, overhead, padded
 
 
 def chaos(options: argparse.Namespace) -> None:
@@ -31,6 +31,7 @@ def main() -> None:
         "torchrun": rival,
         "torchft": rival,
         "large": lambda _: large.train(),
+        "admission": lambda options: admission.measure(options.data_root),
     }
     actions["overhead"] = lambda options: overhead.compare(options.repeats)
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,6 @@
 """Summed sketches among sites, which are threads of one process here."""
 
+import itertools
 import threading
 import time
 import warnings
@@ -75,3 +76,41 @@ def test_the_survivors_solve_their_own_problem(delay):
     first, *others = spawn(1, one_leaves, delay)[0]
     assert all(torch.equal(first, other) for other in others)
     torch.testing.assert_close(first, sum(map(target, range(1, 5))) / 4, rtol=0, atol=1e-4)
+
+
+def one_leaves_and_returns():
+    """With a stepsize of 1, x is the mean of the live nodes' terms. Returns node 0's, by step."""
+    warnings.simplefilter("ignore")
+    peers, seen, last = free_addresses(4), {}, [10**6]
+
+    def live(node, leaves_at=10**6):
+        network = dm.Network(dm.graphs.ring(), peers=peers, node=node, links="slow")
+        x = torch.zeros(130, dtype=torch.float64, requires_grad=True)
+        optimizer = dm.Minimax(x, None, dm.methods.dgda(1.0), network)
+        while (step := optimizer.steps) < min(leaves_at, last[0]):
+            x.grad = x.detach() - (step + 1) * target(node)[0]
+            optimizer.step()
+            if node == 0:
+                seen[step] = x.detach().clone()
+            elif node == 3 and 5 < step < leaves_at - 10:
+                last[0] = min(last[0], step + 10)
+            time.sleep(0.01)
+        network.close()
+
+    with ThreadPoolExecutor(4) as pool:
+        others = [pool.submit(live, node) for node in range(3)]
+        live(3, leaves_at=5)
+        time.sleep(0.5)
+        live(3)
+        assert [each.result() for each in others] == [None] * 3
+    return seen
+
+
+def test_masked_sums_are_the_plain_ones_through_a_loss_and_a_return():
+    seen, counts = spawn(1, one_leaves_and_returns)[0], []
+    means = {count: sum(target(node)[0] for node in range(count)) / count for count in (3, 4)}
+    for step, x in seen.items():
+        fits = [n for n, mean in means.items() if (x / (step + 1) - mean).abs().max() < 1e-9]
+        assert fits or x.equal(seen[step - 1]), "only the step of a loss may stand still"
+        counts += fits
+    assert [n for n, _ in itertools.groupby(counts)] == [4, 3, 4] and len(counts) >= len(seen) - 2

@@ -29,6 +29,8 @@ def site_tables(table: Mapping[str, Any]) -> list[SiteTable]:
                 [*line, *_gain(row["gain"], metric)] for line, row in zip(lines, rows, strict=True)
             ]
         notes = [f"{row['name']}: {note}" for row in rows for note in row.get("notes", ())]
+        if metric == "auc" and table["sites"][1:]:
+            notes.append("Rows are ranked within their own site here, and not across sites.")
         title = f"{_METRICS.get(metric, metric.capitalize())} on the test rows, by {kind}"
         found.append(SiteTable(title, header, lines, notes))
     return found
