@@ -1,4 +1,4 @@
-import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -25,9 +25,7 @@ def test_the_default_model_fits_any_shape_with_stock_layers(shape, norm):
 
 @pytest.mark.parametrize("name", ["linear", "mlp", "cnn", "tiada_cnn", "generator"])
 def test_the_documented_modules_reproduce_ours(name):
-    page = (Path(__file__).parents[2] / "docs/problems.md").read_text(encoding="utf-8")
-    documented = {}
-    exec(re.search("```python\n(.*?)```", page, re.DOTALL)[1], documented)
+    documented = runpy.run_path(Path(__file__).parents[2] / "examples/stock_layers.py")
     if name == "generator":
         ours, inputs = GAN(shape=MNIST, class_counts=[1]).x, torch.randn(2, 50)
     else:
