@@ -78,6 +78,8 @@ def test_a_site_is_added_and_another_expelled(tmp_path):
         sites.start(0), sites.start(1)
         sites.wait_for_step(1, 5)
         sites.relist([2, 0, 1], at=[0, 2])
+        check = ("peers", "peers2.txt", "key=2.key", *WORDS, "steps=700", "links=slow")
+        wait_until(lambda: "is training" in dminimax(tmp_path, *check).output)
         sites.start(2)
         wait_until(lambda: "the peers files differ" in sites.log(1))
         assert sites.latest(0, "members.jsonl")["live"] == [0, 1]
@@ -94,6 +96,8 @@ def test_a_site_is_added_and_another_expelled(tmp_path):
         ]
         assert [row["live"] for row in rows] == [[0, 1], [0, 1, 2], [1, 2]]
         assert "ended with" not in sites.log(1)
+        dminimax(tmp_path, "report", "1").succeeded()
+        assert (sites.out(1) / "report/timeline.png").exists()
         weights = model(sites.out(2))
         for node in (1, 2):  # their numbers outlast a restart of all
             sites.start(node, "steps=705")

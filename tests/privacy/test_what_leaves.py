@@ -119,6 +119,15 @@ def test_rare_categories_become_other(least, kept):
 
 
 @pytest.mark.usefixtures("in_tmp_path")
+def test_a_site_is_told_if_most_of_a_column_becomes_other(caplog):
+    trained(
+        [rows(word=["red", "blue"] * 100), rows(word=[*"abcdefghij"] * 20)],
+        privacy={"min_rows": 30},
+    )
+    assert [m for m in caplog.messages if "most values of word" in m and m.startswith("1.csv")]
+
+
+@pytest.mark.usefixtures("in_tmp_path")
 @pytest.mark.parametrize(
     ("columns", "data", "remedy"),
     [

@@ -215,7 +215,7 @@ class Distribution:
             terms=self._terms(by_node, encoding, agreed),
             identity={"the totals of the data": census.fingerprint(encoding, totals)},
             own_fingerprint=_fingerprint(by_node, encoding) if channels.has_own_disk else None,
-            summary=agreed.get("summary")
+            summary=(self.hosted.stop <= self.nodes and agreed.get("summary"))
             or census.summary(encoding, sums, " here" * channels.is_apart),
             notes=[*dict.fromkeys(said)],
             shares_test_file=shares_test_file,

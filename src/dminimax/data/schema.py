@@ -11,10 +11,12 @@ from dminimax.data.names import fold, in_order, merged, positions
 from dminimax.data.samples import Samples
 from dminimax.data.sparse import SparseRows
 from dminimax.data.standardisation import (
+    OTHER,
     count_gaps,
     count_strays,
     is_one_number,
     kinds_of,
+    mostly_other,
     unite_kinds,
     unite_units,
     units_of,
@@ -70,6 +72,8 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
                 check_table(name, table, model) if model else (count_gaps(table, columns), {})
             )
             notes += table_notes(name, gaps, strays)
+            for column in mostly_other(table, model["columns"]) if model else ():
+                notes.append(f"{name}: most values of {column} are unknown, and count as {OTHER}")
     if known and known.standardisation:
         theirs = known.standardisation.get("units", {})
         unite_units([(_MODEL, theirs), (corpus.origin, corpus.target_unit)])

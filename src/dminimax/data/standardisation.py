@@ -143,6 +143,15 @@ def count_gaps(columns: Any, kinds: Kinds) -> dict[str, int]:
     return {name: count for name, values in gaps.items() if (count := int(np.isnan(values).sum()))}
 
 
+def mostly_other(columns: Any, kinds: Kinds) -> list[str]:
+    return [
+        name
+        for name, column in _matched(columns, kinds)
+        if OTHER in (kind := kinds[name] or []) and kind[1:]
+        if np.mean(_in_terms_of(column, kind) == kind.index(OTHER)) > 0.5
+    ]
+
+
 def count_strays(columns: Any, table: Standardisation) -> dict[str, int]:
     """Numbers that are far from all that the model has seen."""
     scalings = dict(

@@ -1,5 +1,6 @@
 """Pictures of a single run: its graph, its data, its nodes' stepsizes and its samples."""
 
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -69,7 +70,8 @@ def draw_node_stepsizes(runs: dict[str, RunFolder]) -> Figure | None:
     if not tables:
         return None
     figure, grid = style.canvas("Stepsize of x at each node", list(tables))
-    style.fit_vertical(grid[0], [table[:, 1:].ravel() for table in tables.values()], squared=True)
+    values = [table[:, 1:][~np.isnan(table[:, 1:])] for table in tables.values()]
+    style.fit_vertical(grid[0], values, squared=True)
     for axes, table in zip(grid, tables.values(), strict=True):
         steps, nodes = table[:, 0], table[:, 1:]
         nodes = nodes[:, :: 1 + (nodes.shape[1] - 1) // _MOST_NODE_CURVES]
@@ -82,8 +84,9 @@ def _node_stepsizes(run: RunFolder) -> np.ndarray:
     rows = [row for row in run.read_node_metrics() if row.get("stepsize_x") and row["step"] > 0]
     with run.reading("nodes.jsonl", "stepsize_x"):
         lists = [[row["step"], *row["stepsize_x"]] for row in metrics.thin(rows)]
-        table = np.array([[metrics.number(value) for value in row] for row in lists])
-    return table[~np.isnan(table).any(axis=1)] if rows else table
+        columns = zip_longest(*lists)  # the lists grow when a site is added
+        table = np.array([[metrics.number(value) for value in each] for each in columns]).T
+    return table if rows and not np.isnan(table[:, 1:]).all() else table[:0]
 
 
 def samples_png(path: Path) -> bytes:

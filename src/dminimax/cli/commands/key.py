@@ -1,6 +1,7 @@
 """`dminimax key`: a site's own key."""
 
 import argparse
+import sys
 from pathlib import Path
 
 
@@ -17,5 +18,5 @@ def run(arguments: argparse.Namespace) -> None:
         print(Identity.from_file(file).fingerprint)
         return
     fingerprint = Identity.create(file).fingerprint
-    print(f"Wrote {file}, which must stay at this site. Send the other sites its fingerprint:")
+    print(f"Wrote {file}, which must stay here. Send the others its fingerprint:", file=sys.stderr)
     print(fingerprint)

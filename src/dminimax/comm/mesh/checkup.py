@@ -18,6 +18,7 @@ from dminimax.comm.mesh.roster import Roster
 from dminimax.errors import DminimaxError, first_difference
 
 _LONG_ENOUGH = 0.3  # seconds, for a transfer to show the bandwidth
+_OF_THE_FOUNDERS = ("nodes", "quorum", "the fingerprint of graph's weights")
 
 
 class Finding(NamedTuple):
@@ -116,7 +117,10 @@ def _difference(ours: Answer, theirs: Answer) -> str | None:
     releases = [each.facts.get("peers", {}).get("the release") for each in (ours, theirs)]
     if releases[0] != releases[1]:
         return "another release: it has {1}, and this site has {0}".format(*releases)
-    jobs = [each.facts.get("settings") for each in (ours, theirs)]
+    jobs = [dict(each.facts.get("settings", {})) for each in (ours, theirs)]
+    for job in jobs * (theirs.founders not in (0, len(ours.listed))):
+        for key in _OF_THE_FOUNDERS:  # a newcomer takes these from the run
+            job.pop(key, None)
     if jobs[0] and jobs[1] and (found := first_difference(jobs[0], jobs[1])):
         return "another job: {0} is {2} there, and {1} here".format(*found)
     if set(ours.listed) != set(theirs.listed):
