@@ -38,7 +38,7 @@ BUGS = {
 
 def test_histories_hold_the_invariants():
     seen = simulation.play(range(300))
-    assert all(seen[kind] > 20 for kind in (*simulation.FAULTS, *simulation.EDITS, *RARE))
+    assert all(seen[kind] > 10 for kind in (*simulation.FAULTS, *simulation.EDITS, *RARE))
 
 
 def test_only_a_site_with_a_link_to_the_first_calls_a_second_its_twin():

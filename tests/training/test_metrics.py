@@ -53,7 +53,7 @@ def test_local_shards_give_the_gradient_and_accuracy_of_all_the_data(tmp_path, w
         torch.save(shard, tmp_path / f"shard-{node}.pt")
     words = ("data._target_=toys.saved", "data.path=shard-{node}.pt", "partition=local", "nodes=3")
     words += ("project_y=box", "project_y.low=-0.01", "project_y.high=1", "procs=2")
-    words += ("gradient_samples=1000", f"weighting={weighting}")
+    words += ("gradient_samples=1000", f"weighting={weighting}", "data.classes=[0,1,2]")
     train(tmp_path, *LINEAR, *words, "out=run").succeeded()
 
     weight, bias, y = (value.requires_grad_() for value in model(tmp_path / "run").values())

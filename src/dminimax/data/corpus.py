@@ -31,6 +31,8 @@ class Corpus:
     has_numbered_classes: bool = False
     """Whether the source has a list of them that says nothing of any one sample."""
     has_stated_groups: bool = False
+    indexed: tuple[str, ...] = ()
+    """Of "classes" and "groups", those whose names are all the numbers up to the largest."""
     roles: dict[str, str] = field(default_factory=dict)
     """A table's "label", "group" and "text" columns, as its header spells them."""
     target_unit: dict[str, str] = field(default_factory=dict)

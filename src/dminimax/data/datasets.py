@@ -62,6 +62,13 @@ def from_datasets(
         test=samples[1] if len(samples) == 2 else None,
         class_names=listed or class_names,
         has_numbered_classes=listed is not None,
+        indexed=tuple(
+            key
+            for key, *own in zip(
+                ("classes", "groups"), *(p.annotations for p in parts), strict=False
+            )
+            if _are_indices([*set().union(*own)])
+        ),
         bounded=all(part.bounded for part in parts),
         **names,
     )

@@ -65,7 +65,8 @@ def shareable(
 
     for key, field, names, public in _unlisted(corpus, known, is_noisy=noisy is not None):
         counts = sum(np.bincount(getattr(part, field), minlength=len(names)) for part in parts)
-        is_rare = (counts > 0) & ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
+        is_rare = ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
+        is_rare[:-1] &= key not in corpus.indexed  # the largest number alone makes such a list
         if is_rare.any():
             few = "too few rows to be named" if noisy else f"fewer than {min_rows} rows"
             raise DminimaxError(

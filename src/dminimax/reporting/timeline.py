@@ -22,7 +22,8 @@ def states(run: RunFolder) -> tuple[np.ndarray, np.ndarray]:
     spans = [span for site in run.sites for span in _spans(site)]
     bounds = np.unique([step for span in spans for step in span[:2]])
     bounds = np.append(bounds[: -1 : 1 + len(bounds) // _MOST_COLUMNS], bounds[-1:])
-    nodes = max([run.config["nodes"], *(1 + max(row["live"]) for _, _, row in spans)])
+    added = (1 + max(row["live"]) for _, _, row in spans if "keys" in row)
+    nodes = max([run.config["nodes"], *added])
     nodes = min(nodes, _MOST_ROWS)
     table = np.full((nodes, max(0, len(bounds) - 1)), np.nan)
     for start, stop, row in sorted(spans, key=lambda span: len(span[2]["live"])):
