@@ -30,7 +30,7 @@ KNOBS: dict[str, dict[str, tuple[Any, tuple[Any, ...]]]] = {
     "DiLoCo": _PERIOD | _OUTER_LR,
     "Streaming DiLoCo": _PERIOD | _OUTER_LR,
 }
-_TIMED = ("accumulate", "rank", "delay", "period")
+_TIMED = ("accumulate", "rank", "delay", "period", "masks")
 # An exchange of theirs takes longer than the float16 hook's and gains no more.
 _ONLY_TIMED = [("DDP", {}), ("DDP PowerSGD", {"rank": 4}), ("no exchange", {})]
 _ONLY_TIMED += [(OURS, {"masks": masks}) for masks in (True, False)]
