@@ -255,7 +255,9 @@ class World:
         if self.seen["under way"]:
             return False
         self.since = getattr(self, "since", self.now + self.latency)
-        if any(site.is_alive for node, site in self.sites.items() if node not in self.wanted):
+        # With a quorum of 1, a site that was cut off when it was expelled trains on by itself.
+        out = (site for node, site in self.sites.items() if node not in self.wanted)
+        if any(site.is_alive and (self.quorum > 1 or site.protocol.links) for site in out):
             return False
         sites = [self.sites[node] for node in self.wanted if node in self.sites]
         if not self.heals and self.faults:
