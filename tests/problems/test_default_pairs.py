@@ -3,7 +3,9 @@
 Only the runs' lengths are not the defaults, and the GAN's number of nodes.
 """
 
+import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import torch
 from commands import rows
 from scipy.special import expit
 from sklearn.datasets import load_digits
+from trained import tiny
 
 import dminimax as dm
 from dminimax.config.keys import CONF
@@ -55,8 +58,19 @@ def with_data(problem, data, method, steps, **keys):
 
 
 def test_no_problem_is_left_out():
-    covered = {*CLASSIFIERS, *GAMES, "fair", "gan"}
+    covered = {*CLASSIFIERS, *GAMES, "fair", "gan", "language_model"}
     assert covered == {path.stem for path in (CONF / "problem").glob("*.yaml")}
+
+
+@every_method
+def test_a_language_model_learns(method):
+    tiny.language_model("gpt2")
+    Path("t.txt").write_text("fir grows tall a elm oak old a " * 60)
+    problem = {"name": "language_model", "model": "./base"}
+    data = {"name": "text", "path": "t.txt", "max_length": 16}
+    with_data(problem, data, method, 20, nodes=1)
+    (row,) = json.loads(Path("run/sites/table-0.json").read_text())["sites"]
+    assert row["together"] < 0.9 * row["before"]
 
 
 @every_method
