@@ -5,7 +5,7 @@ problem:
 weighting: samples      # an auditor counts every row alike
 stepsizes:
   constant: [0.1, 0.1]
-  extragradient: [0.01, 0.01]
+  extragradient: [0.01, 0.1]
   adagradnorm: [1.0, 3.0]
   adagrad: [0.03, 0.1]
   adam: [0.003, 0.03]

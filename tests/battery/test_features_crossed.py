@@ -121,6 +121,10 @@ def play_with_keys(case, folder, words):
     """Nodes 0 and 2 open no port. Node 2 is added where the problem has a share for it, and node 0
     is then expelled."""
     first = [0, 1, 2] if case["problem"] == "quadratic" else [0, 1]
+    if case["problem"] == "auc":
+        # The founders' solution lies where the sigmoid is flat, and the way back is long.
+        lr_x = 4 * METHODS[case["method"]]["auc"][0]
+        words = [*words, f"method.lr_x={lr_x}", "warmup=1200", f"steps={4 * STEPS}"]
     with KeyedSites(folder, 3, *words, closed=[0, 2], listed=first) as sites:
         (folder / "brake").touch()
         for node in first:

@@ -66,6 +66,11 @@ def test_a_sweep_over_the_slack_ends_with_a_table_and_draws_the_trade_off(people
         .output
     )
     table = output.partition("The sweep's results:")[2].splitlines()[1:4]
-    assert table[0].split() == ["runs", "test_accuracy", "demographic_parity_difference"]
+    assert table[0].split() == [
+        "runs",
+        "test_accuracy",
+        "demographic_parity_difference",
+        "training_gap",
+    ]
     assert [line.split()[0] for line in table[1:]] == ["slack=0.01", "slack=0.2"]
     assert Path("sweep/report/trade-off-demographic_parity_difference.png").exists()
