@@ -186,6 +186,14 @@ def test_a_row_with_no_group_is_skipped_and_named(load, write):
     assert "line 12: skipped, as the group is missing (?)" in "".join(shards.notes)
 
 
+def test_a_full_stop_makes_no_other_crossed_group(load, write):
+    rows = "1,m,east,0\n2,f,east,1\n" * 6 + "3,m.,east,1\n"
+    shards = load(
+        data.table, path=write("t.csv", "a,sex,ward,label\n" + rows), group=["sex", "ward"]
+    )
+    assert shards.encoding.group_names == ["f & east", "m & east"]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_every_group_of_two_or_more_is_held_out_and_trained_on(seed):
     rng = np.random.default_rng(seed)

@@ -58,26 +58,26 @@ def positions(names: Iterable[str], among: Sequence[str]) -> np.ndarray:
     """Where each name, or another spelling of it, stands. One that is absent gets -1."""
     exact = {name: index for index, name in enumerate(among)}
     folded = {fold(name): index for name, index in exact.items()}
-    folded = {fold(_unpunctuated(name)): index for name, index in exact.items()} | folded
+    folded = {fold(unpunctuated(name)): index for name, index in exact.items()} | folded
 
     def place(name: str) -> int:
-        return folded.get(fold(name), folded.get(fold(_unpunctuated(name)), -1))
+        return folded.get(fold(name), folded.get(fold(unpunctuated(name)), -1))
 
     return np.fromiter((exact[n] if n in exact else place(n) for n in names), dtype=np.int64)
 
 
 def merged(names: Sequence[str]) -> list[str]:
     """Without those that are another but for a final full stop, or quotation marks."""
-    kept = {name for name in names if name == _unpunctuated(name)}
+    kept = {name for name in names if name == unpunctuated(name)}
     seen = set(map(fold, kept))
     for name in (name for name in names if name not in kept):
-        if (bare := fold(_unpunctuated(name))) not in seen:
+        if (bare := fold(unpunctuated(name))) not in seen:
             kept.add(name)
             seen.add(bare)
     return [name for name in names if name in kept]
 
 
-def _unpunctuated(name: str) -> str:
+def unpunctuated(name: str) -> str:
     """Other marks may be all that tells two classes apart, as in A+ and A-, or <5 and >5."""
     return name.rstrip(".,;:!").strip("\"'“”‘’ ").rstrip(".,;:!") or name
 

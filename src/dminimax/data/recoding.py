@@ -7,7 +7,7 @@ import numpy as np
 
 from dminimax.data.cells import Cells
 from dminimax.data.labels import with_point
-from dminimax.data.names import fold, name_of, positions
+from dminimax.data.names import fold, name_of, positions, unpunctuated
 from dminimax.errors import DminimaxError, OptionError
 
 Spellings = dict[str, list[str]]
@@ -65,6 +65,7 @@ def crossed(cells: Cells, columns: Sequence[str], name: str) -> Cells:
     """With one more column, that has each row's values of these."""
     parts = []
     for codes, texts in (cells.words(cells.require("group", column)) for column in columns):
-        parts.append(np.array([name_of(with_point(t, cells)) for t in texts], dtype=object)[codes])
+        names = [unpunctuated(name_of(with_point(text, cells))) for text in texts]
+        parts.append(np.array(names, dtype=object)[codes])
     joined = [" & ".join(values) for values in zip(*parts, strict=True)]
     return cells.with_frame(cells.frame.assign(**{name: joined}))
