@@ -66,7 +66,7 @@ def pooled(root: str, lr: float, seed: int, _: dict) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--root", default="data")
-    parser.add_argument("--lr", type=float, nargs="+", default=[2.0, 4.0])
+    parser.add_argument("--lr", type=float, nargs="+", default=[4.0, 8.0, 16.0])
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--only", choices=["ours", "pooled"])
     parser.add_argument("--keys", default="{}", help="for dminimax.train, as YAML")
