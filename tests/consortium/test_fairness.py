@@ -49,6 +49,7 @@ def test_the_slack_bounds_the_gap_in_decisions(people, constraint, group):
     summary = dm.train(problem, data, out="run", **keys)
     found = differences(people, "run", people[group])
     assert {name: summary[f"{name}_difference"] for name in found} == pytest.approx(found)
+    assert summary["training_gap"] == pytest.approx(found[constraint])
     best = (people.a + people.b > 0) * 1
     free = getattr(metrics, f"{constraint}_difference")(
         people.label, best, sensitive_features=people[group]
