@@ -67,9 +67,8 @@ class Description:
         return self._without(_OF_NO_EFFECT | _OF_A_SITE | self._open)
 
     def on_resume(self) -> dict[str, Any]:
-        is_planned = (
-            self._config["privacy"]["epsilon"] is not None
-        )  # the noise is for so many steps
+        # The noise is planned for so many steps.
+        is_planned = self._config["privacy"]["epsilon"] is not None
         free = _OF_AN_ATTEMPT - {"steps"} if is_planned else _OF_AN_ATTEMPT
         return self._without(_OF_NO_EFFECT | free) | self._own
 

@@ -46,7 +46,7 @@ def load_shards(recipe: Recipe, group: Group, hosted: range, budget: Budget | No
         min_rows=recipe.privacy.min_rows,
         noise=budget,
     )
-    shards = _read(recipe, _distribution(recipe, hosted, channels))
+    shards = _read(recipe, hosted, channels)
     with processes.sharing_errors():
         if run and isinstance(recipe.partition, Local):
             _require_same_counts(run, shards, recipe.settings.validation)
@@ -60,7 +60,7 @@ def check_own_files(recipe: Recipe, hosted: range) -> Shards:
         has_own_disk=recipe.roster is not None,
         min_rows=recipe.privacy.min_rows,
     )
-    return _read(recipe, _distribution(recipe, hosted, channels))
+    return _read(recipe, hosted, channels)
 
 
 def agreement_of(run: RunFolder) -> Agreement | None:
@@ -103,8 +103,8 @@ def plan_steps(budget: Budget, group: Group, rate: float, steps: int) -> None:
     budget.catch_up(group.processes.gather((budget.census, budget.steps)))
 
 
-def _distribution(recipe: Recipe, hosted: range, channels: Channels) -> Distribution:
-    return Distribution(
+def _read(recipe: Recipe, hosted: range, channels: Channels) -> Shards:
+    distribution = Distribution(
         nodes=recipe.graph.size,
         hosted=hosted,
         seed=recipe.settings.seed,
@@ -115,9 +115,6 @@ def _distribution(recipe: Recipe, hosted: range, channels: Channels) -> Distribu
         is_stratified=recipe.privacy.epsilon is None,
         channels=channels,
     )
-
-
-def _read(recipe: Recipe, distribution: Distribution) -> Shards:
     assert recipe.source is not None
     source = recipe.source
     return distribution.of(source.target, source.arguments(), recipe.partition, recipe.loaded)

@@ -1,4 +1,4 @@
-"""The defaults that follow from a table's size. docs/problems.md says how they were chosen."""
+"""The defaults that follow from a table's size. docs/consortium.md says how they were chosen."""
 
 from typing import Any
 

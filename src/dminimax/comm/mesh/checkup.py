@@ -117,10 +117,12 @@ def _difference(ours: Answer, theirs: Answer) -> str | None:
     releases = [each.facts.get("peers", {}).get("the release") for each in (ours, theirs)]
     if releases[0] != releases[1]:
         return "another release: it has {1}, and this site has {0}".format(*releases)
-    jobs = [dict(each.facts.get("settings", {})) for each in (ours, theirs)]
-    for job in jobs * (theirs.founders not in (0, len(ours.listed))):
-        for key in _OF_THE_FOUNDERS:  # a newcomer takes these from the run
-            job.pop(key, None)
+    has_changed = theirs.founders not in (0, len(ours.listed))
+    taken = _OF_THE_FOUNDERS if has_changed else ()  # from the run, by a newcomer
+    jobs = [
+        {key: value for key, value in each.facts.get("settings", {}).items() if key not in taken}
+        for each in (ours, theirs)
+    ]
     if jobs[0] and jobs[1] and (found := first_difference(jobs[0], jobs[1])):
         return "another job: {0} is {2} there, and {1} here".format(*found)
     if set(ours.listed) != set(theirs.listed):
