@@ -58,6 +58,23 @@ def test_the_slack_bounds_the_gap_in_decisions(people, constraint, group):
     assert summary["test_accuracy"] > 0.65
 
 
+def test_the_best_model_is_one_that_keeps_the_constraint(people):
+    """The most accurate models come early, before the multipliers have grown."""
+    data = {"name": "table", "path": "t.csv", "group": "sex"}
+    keys = {"steps": 300, "eval_every": 10, "gradient_samples": 0, "best": True, "nodes": 2}
+    keys |= {"method": dm.methods.dgda(0.3, 0.2), "batch_size": 128}
+    summary = dm.train({"name": "fair", "slack": 0.05}, data, out="run", **keys)
+    log = pd.read_json("run/metrics.jsonl", lines=True).set_index("step")
+    assert log.training_gap[log.validation_accuracy.idxmax()] > 0.2
+    assert summary["best_step"] == log[log.training_gap <= 0.06].validation_accuracy.idxmax() > 0
+
+
+def test_a_missed_constraint_is_said(people):
+    data = {"name": "table", "path": "t.csv", "group": "sex"}
+    with pytest.warns(UserWarning, match="misses its constraint: .* and slack is 0.02"):
+        dm.train("fair", data, method=dm.methods.dgda(0.3, 1e-6), steps=20, out="run")
+
+
 @pytest.mark.slow
 def test_a_sweep_over_the_slack_ends_with_a_table_and_draws_the_trade_off(people):
     words = ["problem=fair", "data=table", "data.path=t.csv", "data.group=sex", "steps=2"]

@@ -188,6 +188,17 @@ def test_a_site_keeps_the_shared_model_where_fine_tuning_does_not_help():
     assert dm.predict("run", "1.csv", model="local", node=1).equals(dm.predict("run", "1.csv"))
 
 
+def test_a_site_with_one_class_is_told_why_it_has_no_model_of_its_own():
+    (
+        site("0.csv", 200, [2, 1]),
+        site("1.csv", 60, [2, 1]).assign(label=1).to_csv("1.csv", index=False),
+    )
+    dm.train("auc", table(2), steps=5, alone=True, fine_tune=5, **QUICK)
+    first, second, _ = json.loads(Path("run/sites/table-0.json").read_text())["sites"]
+    assert "alone" in first and "alone" not in second
+    assert [note.endswith("rows are all positive") for note in second["notes"]] == [True, True]
+
+
 def test_with_one_file_a_site_is_tested_on_its_own_rows():
     frames = [site("t.csv", 200, rule, seed) for seed, rule in enumerate([[9, 0], [-9, 0]])]
     pd.concat(frames, keys=["oslo", "rome"], names=["city"]).reset_index(0).to_csv(

@@ -196,6 +196,9 @@ def test_the_census_is_noisy_and_steps_that_a_crash_drops_still_count(tmp_path):
     table = json.loads(Path("run/run.json").read_text())["standardisation"]
     assert "ward=isolation" not in table["features"] and 3000 < table["mean"][0] < 7000
     assert "steps was 200" in train(tmp_path, *words, "steps=400").error()
+    assert (
+        "epsilon was 3" in train(tmp_path, "out=run", "resume=auto", "privacy.epsilon=null").error()
+    )
     assert train(tmp_path, "out=run", "resume=auto").succeeded()
     assert json.loads(Path("run/summary.json").read_text())["epsilon"] == summary["epsilon"]
 

@@ -67,6 +67,11 @@ def with_saved_values(
     merged |= {key: config[key] | merged[key] for key in SECTIONS if isinstance(merged[key], dict)}
     for path, value in given.items():
         set_at(merged, path, value)
+    was, now = (dict(_leaves(each)).get(("privacy", "epsilon")) for each in (saved, merged))
+    if was and not now:  # before any census, which would have no noise
+        raise DminimaxError(
+            f"cannot resume {config['out']}: privacy.epsilon was {was}, and must stay"
+        )
     for key, name in _code_in(merged, given):
         require_trusted(key, name, Path(config["out"]), built_in_only=built_in_only)
     return merged, united

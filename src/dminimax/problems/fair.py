@@ -1,5 +1,6 @@
 """A classifier under a fairness constraint, with the Lagrange multipliers as y."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 
@@ -27,6 +28,7 @@ _RATES = {
     "equalized_odds": [[1.0, 0.0], [0.0, 1.0]],
     "equal_opportunity": [[0.0, 1.0]],
 }
+_LEEWAY = 0.01  # beyond the slack, around which the iterates circle
 
 
 class Fair(Supervised):
@@ -39,6 +41,9 @@ class Fair(Supervised):
 
     y sees the decisions themselves, and x a smooth stand-in (Cotter et al., arXiv 1809.04198).
     A gap is a mean over samples, so the nodes' mean is f whichever groups each holds.
+
+    Attributes:
+        most_gap: the largest with which a model counts as keeping the constraint.
     """
 
     project_y = NonNegative()
@@ -82,7 +87,7 @@ class Fair(Supervised):
         # By rate, group and side: what a sample's decision adds to that group's rate.
         weights = sizes.reciprocal().nan_to_num(posinf=0)[:, :, None] * counted[:, None]
         self.register_buffer("weights", weights.to(self.y), persistent=False)
-        self.constraint, self._slack = constraint, slack
+        self.constraint, self._slack, self.most_gap = constraint, slack, slack + _LEEWAY
 
     def loss(self, batch: Any) -> Tensor:
         inputs, labels, groups = self.unpack(batch)
@@ -140,6 +145,17 @@ class Fair(Supervised):
         )
         gaps = {"parity_gap": largest_gap("chances"), "decision_gap": largest_gap("chosen")}
         return metrics | gaps | untested(tested.amin(0), self.inverse_shares)
+
+    def warn_if_missed(self, gap: float) -> None:
+        """`gap` is that of the run's model on the training rows."""
+        if gap > self.most_gap:
+            share = 1 / float(self.weights.max())
+            warnings.warn(
+                f"the model misses its constraint: its gap on the training rows is {gap:.3f}, and "
+                f"slack is {self._slack:g}. The smallest rate rests on {share:.1%} of the rows. "
+                "Merge small groups with data.groups, or raise problem.slack, steps or batch_size",
+                stacklevel=1,
+            )
 
     def _chances(self, logits: Tensor) -> Tensor:
         return (logits.softmax(1) * self.is_positive).sum(1)

@@ -2,6 +2,8 @@
 
 import json
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,11 +34,9 @@ _FINE_TUNING_SHARE = 0.1  # of the run's stepsizes
 
 def is_wanted(job: Job) -> bool:
     """Raises if it is asked for, and cannot be done."""
-    settings, problem = job.settings, job.problems[min(job.problems)]
-    generates, answers = (
-        isinstance(problem, LanguageModel),
-        type(problem).answer is not Problem.answer,
-    )
+    settings, problem = job.settings, job.first
+    generates = isinstance(problem, LanguageModel)
+    answers = type(problem).answer is not Problem.answer
     for key in (key for key in ("alone", "fine_tune") if getattr(settings, key)):
         if job.shards is None or not (answers or generates):
             raise OptionError(f"{key} needs a problem with data and an answer for each sample")
@@ -104,27 +104,19 @@ def _visit(job: Job, node: int, shared: SavedModel, start: SavedModel | None) ->
     own = members_facts([job.shards.counts[node]], "samples", None)
     own["training_rows"] = len(splits["train"])
     if settings.alone:
-        try:
+        with _failure_noted("train alone", notes):
             columns["alone"] = scores(_train_alone(job, node, own, start, "alone"), test)
-        except Stopped:
-            raise
-        except DminimaxError as error:
-            notes.append(f"it cannot train alone: {error}")
     if settings.fine_tune:
         kept = shared
         changes: dict[str, Any] = {"steps": settings.fine_tune, "best": None, "patience": None}
         changes |= {"lr_schedule": "linear", "warmup": 0, "ema": None}
-        try:
+        with _failure_noted("fine-tune, so its local model is the shared one", notes):
             tuned = _train_alone(job, node, own, shared, "fine-tuning", **changes)
             held = splits["validation"]
-            kept = tuned if has_lower_loss(scores(tuned, held), scores(shared, held)) else shared
-        except Stopped:
-            raise
-        except DminimaxError as error:
-            notes.append(f"it cannot fine-tune: {error}")
-        notes += ["fine-tuning did not help, so its local model is the shared one"] * (
-            kept is shared
-        )
+            if has_lower_loss(scores(tuned, held), scores(shared, held)):
+                kept = tuned
+            else:
+                notes.append("fine-tuning did not help, so its local model is the shared one")
         write_whole(local_file(job.out, node), serialize(kept.content()))
         columns["local"] = scores(kept, test)
     return {
@@ -136,11 +128,28 @@ def _visit(job: Job, node: int, shared: SavedModel, start: SavedModel | None) ->
     }
 
 
+@contextmanager
+def _failure_noted(what: str, notes: list[str]) -> Iterator[None]:
+    """One site's failure, as with a single class, must not cost the others their table."""
+    try:
+        yield
+    except Stopped:
+        raise
+    except DminimaxError as error:
+        notes.append(f"it cannot {what}: {error}")
+
+
 def _train_alone(
     job: Job, node: int, facts: dict[str, Any], start: SavedModel | None, title: str, **changes: Any
 ) -> SavedModel:
     """By the loop that trained all of them, with one node."""
     assert job.shards is not None
+    if isinstance(job.first, AUC):
+        sides = set(job.first.is_positive.cpu()[job.shards.train[node].labels].tolist())
+        if len(sides) < 2:
+            raise DminimaxError(
+                f"its training rows are all {'positive' if any(sides) else 'negative'}"
+            )
     problem, settings = job.builder(node, facts), job.settings
     if start is not None:
         load_model(problem, start, job.encoding)

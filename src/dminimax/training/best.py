@@ -28,6 +28,8 @@ class Best:
     wish: str | bool
     patience: int | None
     has_validation: bool
+    most_gap: float | None = None
+    """Of `fair`. A model that is further beyond it is worse, whatever its metric."""
     step: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     players: Players = field(default_factory=dict)
@@ -55,8 +57,11 @@ class Best:
         Returns whether it is the best so far.
         """
         metric, sign = self._metric([*measured, "loss"])
-        value = sign * row.get(metric, math.nan)
-        if value > sign * self.metrics.get(metric, -sign * math.inf):
+        value, record = sign * row.get(metric, math.nan), sign * self.metrics.get(metric, math.nan)
+        ours = -self._excess(row), value
+        if value > -math.inf and (
+            math.isnan(record) or ours > (-self._excess(self.metrics), record)
+        ):
             self.metrics = {name: row[name] for name in (*measured, metric)}
             self.step, self.players, self.misses = int(row["step"]), players(), 0
             return True
@@ -68,7 +73,7 @@ class Best:
         return {f"best_{name}": value for name, value in found.items()}
 
     def save(self) -> dict[str, Any]:
-        settings = ("wish", "patience", "has_validation")
+        settings = ("wish", "patience", "has_validation", "most_gap")
         return {key: value for key, value in vars(self).items() if key not in settings}
 
     def load(self, saved: Mapping[str, Any]) -> None:
@@ -76,6 +81,10 @@ class Best:
 
     def mark(self) -> object:
         return self.step, self.misses, self.scored_by
+
+    def _excess(self, metrics: Mapping[str, float]) -> float:
+        gap = metrics.get("training_gap", math.inf)
+        return 0 if self.most_gap is None else max(gap - self.most_gap, 0)
 
     def _metric(self, known: Collection[str]) -> tuple[str, int]:
         direction, _, name = ("" if self.wish is True else str(self.wish)).rpartition(":")

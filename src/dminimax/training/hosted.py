@@ -34,8 +34,7 @@ class HostedProblems:
     """
 
     def __init__(self, job: Job) -> None:
-        self.job, self.problems = job, job.problems
-        self.first = next(iter(self.problems.values()))
+        self.job, self.problems, self.first = job, job.problems, job.first
         self.parameters = {node: players_of(problem) for node, problem in self.problems.items()}
         self.draws = 0
         self.members: list[int] | None = None

@@ -117,6 +117,10 @@ class Job:
     identity: dict[str, Any]
     """What a resumed run must share with the one it continues."""
 
+    @property
+    def first(self) -> Problem:
+        return next(iter(self.problems.values()))
+
     def weight(self, node: int, members: int, facts: dict[str, Any]) -> float:
         """The factor on this node's loss, which averages to 1 over so many members."""
         if self.shards is None or self.settings.weighting == "equal":

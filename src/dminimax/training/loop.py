@@ -13,6 +13,7 @@ from tqdm import tqdm
 from dminimax.comm.group import Interrupted
 from dminimax.comm.preemption import StopRequests
 from dminimax.errors import NoQuorum
+from dminimax.problems import Fair
 from dminimax.training.job import Job
 from dminimax.training.measuring import log_row
 from dminimax.training.trainer import Trainer
@@ -126,17 +127,23 @@ def _take_step(trainer: Trainer) -> None:
 
 def _finish(trainer: Trainer, progress: tqdm) -> None:
     trainer.finish()
-    settings, members = trainer.job.settings, trainer.group.members
+    job, settings, members = trainer.job, trainer.job.settings, trainer.group.members
     live, size = len(members.nodes), len(members.nodes) + members.absent
-    if trainer.records is not None and live < size:
+    if trainer.records is None:
+        return
+    kept = trainer.best.metrics if trainer.best else trainer.records.last_row
+    is_of_one_site = job.budget is not None and job.is_apart
+    if isinstance(job.first, Fair) and not is_of_one_site and settings.steps:
+        job.first.warn_if_missed(kept.get("training_gap") or 0)
+    if live < size:
         _logger.warning(
             "the run ended with %d of %d nodes, so its final model and metrics are those of the "
             "live nodes alone",
             *(live, size),
         )
-    if trainer.records is not None and trainer.step < settings.steps:
+    if trainer.step < settings.steps:
         message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
-        if trainer.job.budget is not None:
+        if job.budget is not None:
             message = f"Stopped at step {trainer.step}: ε is spent, as lost steps count too"
         progress.write(message, sys.stderr)
 

@@ -69,8 +69,9 @@ def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
         measured |= {} if trainer.job.budget else stationarity.gradient_norms(hosted, group)
         if evaluate:
             measured |= trainer.scorer.held_out()
-        settings = trainer.job.settings
-        if isinstance(hosted.first, Fair) and trainer.step == settings.steps and not settings.best:
+        # An untrained model may well keep the constraint, and must not be the best for that.
+        may_be_best = trainer.best and (trainer.step or trainer.job.settings.init_from is not None)
+        if isinstance(hosted.first, Fair) and (trainer.is_over or (evaluate and may_be_best)):
             on_training = trainer.scorer.score("train")
             if (name := f"{hosted.first.constraint}_difference") in on_training:
                 measured["training_gap"] = on_training[name]

@@ -16,7 +16,7 @@ from dminimax.comm.process_group import Alone
 from dminimax.comm.processes import SETUP_SECONDS
 from dminimax.errors import DminimaxError
 from dminimax.optim.metrics import Survey, floating_means
-from dminimax.problems import AUC
+from dminimax.problems import AUC, Fair
 from dminimax.runs.checkpoints import Checkpoints
 from dminimax.runs.lock import check_same_run, refuse_existing_run
 from dminimax.runs.model_files import BEST_FILE, LAST_FILE, Players, SavedModel
@@ -50,10 +50,11 @@ class Trainer:
         self.attended: tuple[int, int] | None = None
         self.evaluated_step: int | None = None
         self.records: Records | None = None
-        has_validation = settings.validation is not None
-        self.best = (
-            Best(settings.best, settings.patience, has_validation) if settings.best else None
-        )
+        self.best: Best | None = None
+        if settings.best:
+            self.best = Best(settings.best, settings.patience, settings.validation is not None)
+            if isinstance(job.first, Fair):
+                self.best.most_gap = job.first.most_gap
         self._beside_best: dict[str, Any] = {}
         self.ema = MovingAverage(settings.ema, job.problems) if settings.ema else None
         is_sketched = bool(job.network.options.rank)
@@ -145,7 +146,7 @@ class Trainer:
         if not self.is_saved:
             model = self._model(self.survey())  # a diverged state must not displace a good one
             output = None
-            if isinstance(self.hosted.first, AUC):
+            if isinstance(self.hosted.first, AUC):  # holding the model costs a copy
                 with self.engine.holding(dict(model)):
                     output = self.calibrate()
             self._write(model, output)
