@@ -8,15 +8,17 @@ OPEN_KEYS = {"steps": 1000, "lr_schedule": "constant"}
 """With what they are for any other data."""
 KEYS = (*OPEN_KEYS, "problem.model", "problem.width", "problem.l2", "problem.eta")
 
-_FEWEST_FOR_WIDE = 2000
+_FEWEST_FOR_LARGE = 2000
+_SMALL = {"model": "shallow_mlp", "width": 32, "l2": 6.0}
+_LARGE = {"model": "mlp", "width": 128, "l2": 4.0}
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 50, 600, 5000
-_L2, _ETA = 4.0, 12.0
+_ETA = 12.0
 
 
 def options_for(encoding: Encoding, rows: int, weighed_nodes: int) -> dict[str, Any]:
     """The problem's. The model's size is that for the first run's rows."""
     assert encoding.rows is not None
-    options = {"model": "mlp", "width": 32 if encoding.rows < _FEWEST_FOR_WIDE else 128, "l2": _L2}
+    options = _SMALL if encoding.rows < _FEWEST_FOR_LARGE else _LARGE
     # A small site's loss is mostly noise, which y should not chase.
     return options | (
         {"eta": round(_ETA / (rows / weighed_nodes) ** 0.5, 3)} if weighed_nodes else {}

@@ -1,5 +1,6 @@
 """Classifiers made of stock layers only, so that their weights load without dminimax."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
@@ -12,7 +13,8 @@ from dminimax.errors import OptionError, suggest
 from dminimax.settings.options import Count, check, checked
 
 Norm = Literal["none", "batch", "group"]
-MAX_WIDTH = {"mlp": 16_384, "cnn": 1_024, "tiada_cnn": 512}
+_HIDDEN_LAYERS = {"shallow_mlp": 1, "mlp": 2}
+MAX_WIDTH = {"shallow_mlp": 16_384, "mlp": 16_384, "cnn": 1_024, "tiada_cnn": 512}
 OURS = ("linear", *MAX_WIDTH)
 
 
@@ -31,8 +33,9 @@ def build_model(
     if model in MAX_WIDTH:
         if width is not None:
             check("width", width, Annotated[Count, Field(le=MAX_WIDTH[model])])
-        if model == "mlp":
-            return _initialize(_mlp(math.prod(shape), outputs, width or 128, norm))
+        if model in _HIDDEN_LAYERS:
+            sizes = [math.prod(shape), *[width or 128] * _HIDDEN_LAYERS[model]]
+            return _initialize(_mlp(sizes, outputs, norm))
         _require_images(model, shape)
         if model == "tiada_cnn":
             return _tiada_cnn(shape, outputs, width or 32, norm or "batch")
@@ -44,15 +47,15 @@ def build_model(
     else:
         network = _torchvision(model, shape, outputs, norm)
     if width is not None:
-        raise OptionError(f"width applies to the mlp, cnn and tiada_cnn models, not to {model}")
+        raise OptionError(f"width applies to {', '.join(MAX_WIDTH)}, and not to {model}")
     return network
 
 
-def _mlp(features: int, outputs: int, width: int, norm: str | None) -> nn.Sequential:
+def _mlp(sizes: list[int], outputs: int, norm: str | None) -> nn.Sequential:
     layers: list[nn.Module] = [nn.Flatten()]
-    for size in (features, width):
+    for size, width in itertools.pairwise(sizes):
         layers += [nn.Linear(size, width), _norm_layer(norm, width, nn.BatchNorm1d), nn.ELU()]
-    return nn.Sequential(*layers, nn.Linear(width, outputs))
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs))
 
 
 def _cnn(shape: Sequence[int], outputs: int, width: int, norm: str | None) -> nn.Sequential:
