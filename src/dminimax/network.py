@@ -128,6 +128,8 @@ class Network:
             on_failure.pop_all()
         atexit.register(self.close)
         self.hosted, self._plans = self.group.hosted, Plans(self.group)
+        # With keys, a run that one site has begun may be joined by others.
+        self._stays_alone = self.nodes == 1 and not (roster and roster.register.keys)
         self.processes.name_of = self.group.placement.name
 
     @property
@@ -159,7 +161,7 @@ class Network:
         def all_reduce(own: Tensor) -> Tensor:
             return transport.all_reduce(own).div_(self.nodes * self.procs_per_node)
 
-        if self.graph.averages_gradients or sums_gradients or self.nodes == 1:
+        if self.graph.averages_gradients or sums_gradients or self._stays_alone:
             mean = partial(relays.mean, last_tag(number)) if sums_gradients else all_reduce
             is_averaged = self.graph.averages_gradients or sums_gradients
             average = partial(self._average, mean) if is_averaged else None

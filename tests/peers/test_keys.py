@@ -5,6 +5,7 @@ import select
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -105,6 +106,35 @@ def test_a_site_is_added_and_another_expelled(tmp_path):
     found = np.diff(np.c_[weights["x.1.weight"], weights["x.1.bias"]], axis=0)[0]
     right, other = (oracles.solve("robust", nodes, "samples") for nodes in ([1, 2], [0, 1, 2]))
     assert np.linalg.norm(found - right) < np.linalg.norm(other - right) / 10
+
+
+@pytest.mark.parametrize("links", ["fast", "slow"])
+def test_a_site_that_began_alone_trains_with_one_that_is_added(tmp_path, links):
+    """Node k is drawn to the point k."""
+    names = [Identity.create(tmp_path / f"{node}.key").fingerprint for node in range(2)]
+    lines = [" ".join(line) for line in zip(free_addresses(2), names, strict=True)]
+    (file := tmp_path / "peers.txt").write_text(lines[0])
+    last_steps = [5000]
+
+    def train(node):
+        key, x = tmp_path / f"{node}.key", torch.zeros(1, requires_grad=True)
+        network = dm.Network(dm.graphs.ring(), peers=file, key=key, links=links)
+        with contextlib.closing(network):
+            optimizer = dm.Minimax(x, None, dm.methods.gt_gda(0.1), network)
+            if node == 0:
+                file.write_text("\n".join(lines))
+            else:
+                last_steps.append(optimizer.steps + 150)
+            while optimizer.steps < last_steps[-1]:
+                x.grad = x.detach() - node
+                optimizer.step()
+                time.sleep(0.005)
+        return x.item()
+
+    with ThreadPoolExecutor(1) as pool:
+        founder = pool.submit(train, 0)
+        wait_until(lambda: names[1] in file.read_text())
+        assert [train(1), founder.result()] == pytest.approx([0.5, 0.5], abs=1e-3)
 
 
 class Pair(contextlib.ExitStack):
