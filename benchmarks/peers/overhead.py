@@ -4,13 +4,14 @@ import os
 import statistics
 import time
 from functools import partial
+from unittest import mock
 
 import torch
 
 import dminimax as dm
 from benchmarks import hosts, workload
 from benchmarks.tables import print_table, with_spread
-from dminimax.comm.mesh import port, roster
+from dminimax.comm.mesh import roster
 
 NODES = 4
 _MODES = ("process group", "peers", "peers with a secret")
@@ -42,7 +43,7 @@ def _time_steps(mode: str, link: str, _: torch.device) -> list[float]:
         os.environ["DMINIMAX_SECRET"] = "the benchmark's network reaches nothing else"
         if mode == "peers":
             # No user can do this off loopback.
-            port.require_secret = roster.require_secret = lambda _: ""
+            mock.patch.object(roster, "_shared_key", return_value=None).start()
     network = dm.Network(dm.graphs.one_peer(NODES), **options)
     model, data, times = workload.Workload(), workload.noise(), []
     optimizer = dm.Minimax(model.x, model.y, dm.methods.dadast(0.01, 0.01), network)
