@@ -40,9 +40,6 @@ class Position:
     def call(self, number: int) -> str | None:
         return next((call for first, call in reversed(self.runs) if first <= number), None)
 
-    def repeats(self, number: int) -> int:
-        return number - max(first for first, _ in self.runs if first <= number)
-
 
 def mismatch(ours: Position, theirs: Position, describe: Callable[[int], str]) -> str | None:
     """Why we would wait for them for ever, if that is so."""
@@ -50,8 +47,8 @@ def mismatch(ours: Position, theirs: Position, describe: Callable[[int], str]) -
     for number in sorted({first for first, _ in (*ours.runs, *theirs.runs) if first <= common}):
         own, other = ours.call(number), theirs.call(number)
         if own and other and own != other:
-            before = ours.call(number - 1)
-            after = f", after {before} × {ours.repeats(number - 1) + 1}" if before else ""
+            earlier = [(call, number - first) for first, call in ours.runs if first < number]
+            after = ", after {} × {}".format(*earlier[-1]) if earlier else ""
             return (
                 f"the ranks' calls do not match: {us} called {own} where {them} called "
                 f"{other}{after}. {_RULE}"

@@ -22,6 +22,7 @@ from dminimax.settings.options import Positive
 SETUP_SECONDS = 300.0  # hosts load their data at different speeds
 LONGEST_TIMEOUT = 10**7
 Timeout = Annotated[Positive, Field(lt=LONGEST_TIMEOUT)]
+Messages = Sequence[tuple[int, Tensor]]
 
 # Gossip's tags are from 2²⁰ up, and a user's own are likely to be small.
 _NEVER_SENT_TAG, _TO_FIRST_TAG, _FIRST_CALL_TAG = 2**19 - 2, 2**19 - 1, 2**19
@@ -54,7 +55,7 @@ class Processes:
         self.store = dist.PrefixStore(f"dminimax/{self._world.networks}", self._world.store)
         self._answer_seconds = min(3.0, timeout / 4)
         self.set_timeout(timeout)
-        self._roll_call = RollCall(
+        self.roll_call = RollCall(
             self.store,
             self.rank,
             self.count,
@@ -128,13 +129,11 @@ class Processes:
     def send_to_first(self, rows: Tensor, sizes: Sequence[int]) -> Tensor | None:
         """All ranks' rows on rank 0, given how many each has. The others get None."""
         if self.rank > 0:
-            self.wait(self.send(rows, 0, _TO_FIRST_TAG), 0)
+            self._trade(_TO_FIRST_TAG, [], [(0, rows)])
             return None
-        parts = [rows, *(rows.new_empty(size, *rows.shape[1:]) for size in sizes[1:])]
-        works = [self.receive(parts[peer], peer, _TO_FIRST_TAG) for peer in range(1, self.count)]
-        for peer, work in enumerate(works, start=1):
-            self.wait(work, peer)
-        return torch.cat(parts)
+        parts = [rows.new_empty(size, *rows.shape[1:]) for size in sizes[1:]]
+        self._trade(_TO_FIRST_TAG, list(enumerate(parts, start=1)), [])
+        return torch.cat([rows, *parts])
 
     @contextmanager
     def deferring_errors(self) -> Iterator[None]:
@@ -202,22 +201,18 @@ class Processes:
         return self._post(self.group.recv, tensor, peer, tag)
 
     def wait(self, work: dist.Work, peer: int) -> None:
-        self._roll_call.waiting_for, started = peer, time.perf_counter()
+        self.roll_call.waiting_for, started = peer, time.perf_counter()
         try:
             work.wait(self._patience)
         except RuntimeError as error:
             raise self.failure(peer, error) from error
         self.waited += time.perf_counter() - started
-        self._roll_call.waiting_for, self._roll_call.progressed = None, time.monotonic()
-
-    def without_store(self) -> str:
-        """Why the rendezvous store does not answer."""
-        return self._roll_call.without_store()
+        self.roll_call.waiting_for, self.roll_call.progressed = None, time.monotonic()
 
     def failure(self, peer: int, error: RuntimeError) -> LostContact:
         self.failed = True
-        self._roll_call.waiting_for = peer
-        return LostContact(self._roll_call.verdict(str(error)))
+        self.roll_call.waiting_for = peer
+        return LostContact(self.roll_call.verdict(str(error)))
 
     @property
     def nccl(self) -> dist.ProcessGroup | None:
@@ -233,7 +228,7 @@ class Processes:
 
     def close(self) -> None:
         if self.count > 1:
-            self._roll_call.close(orderly=not self.failed)
+            self.roll_call.close(orderly=not self.failed)
             if self.failed:
                 abort_nccl(self._world)
 
@@ -249,27 +244,25 @@ class Processes:
         """An even one, so that the next is free too."""
         return _FIRST_CALL_TAG + zlib.crc32(self._world.calls.current.encode()) % 2**18 * 2
 
-    def _swap(self, own: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-        """Each rank's bytes, given how many it has."""
-        tag, others = self._tag_of_call() + 1, [p for p in range(self.count) if p != self.rank]
-        parts = [own if p == self.rank else own.new_empty(size) for p, size in enumerate(sizes)]
-        works = [(self.receive(parts[peer], peer, tag), peer) for peer in others if sizes[peer]]
-        works += [(self.send(own, peer, tag), peer) for peer in others if len(own)]
+    def _trade(self, tag: int, receives: Messages, sends: Messages) -> None:
+        works = [(self.receive(tensor, peer, tag), peer) for peer, tensor in receives]
+        works += [(self.send(tensor, peer, tag), peer) for peer, tensor in sends]
         for work, peer in works:
             self.wait(work, peer)
+
+    def _swap(self, own: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+        """Each rank's bytes, given how many it has."""
+        others = [peer for peer in range(self.count) if peer != self.rank]
+        parts = [own if p == self.rank else own.new_empty(size) for p, size in enumerate(sizes)]
+        receives = [(peer, parts[peer]) for peer in others if sizes[peer]]
+        self._trade(self._tag_of_call() + 1, receives, [(peer, own) for peer in others if len(own)])
         return parts
 
     def _shake_hands(self) -> None:
         """Collectives that do not match abort or corrupt. A byte tagged by the call only waits."""
-        tag = self._tag_of_call()
         before, after = (self.rank - 1) % self.count, (self.rank + 1) % self.count
         received, sent = torch.zeros(2, 1, dtype=torch.uint8, device="cpu")
-        works = [
-            (self.receive(received, before, tag), before),
-            (self.send(sent, after, tag), after),
-        ]
-        for work, peer in works:
-            self.wait(work, peer)
+        self._trade(self._tag_of_call(), [(before, received)], [(after, sent)])
 
     def _interrupt(self) -> None:
         """gloo cannot give up a wait, but one that times out closes all of a rank's links."""

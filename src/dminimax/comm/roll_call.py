@@ -158,14 +158,11 @@ class RollCall:
             self._mismatch = self._store.get("mismatch").decode()
         return self._mismatch is not None
 
-    def _answer(self) -> None:
-        answer = json.dumps([self.waiting_for, time.monotonic() - self.progressed])
-        self._store.compare_set(f"answer/{self._rank}", "", answer)  # the first one stands
-
     def _call(self) -> None:
         answers, deadline = self._answers, time.monotonic() + self._answer_seconds
         with contextlib.suppress(RuntimeError):
-            self._answer()
+            answer = json.dumps([self.waiting_for, time.monotonic() - self.progressed])
+            self._store.compare_set(f"answer/{self._rank}", "", answer)  # the first one stands
             self._compare_calls()
             self._store.set("alarm", "")
             while not self._hear_of_mismatch() and len(answers) < self._procs:

@@ -1,16 +1,13 @@
 """Point-to-point messages between processes: all that a step of gossip uses."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from dminimax.comm.processes import Processes
-
-Messages = Sequence[tuple[int, Tensor]]
+from dminimax.comm.processes import Messages, Processes
 
 
 class Missed(Exception):
@@ -86,29 +83,23 @@ class NcclTransfer(GlooTransfer):
             work.wait()  # orders the streams, and leaves the host free
 
 
-class Transport:
+class Transport(NamedTuple):
     """The way that tensors of one device travel."""
 
-    def __init__(
-        self, processes: Processes, transfer: Callable[[Processes, int, Messages], Transfer]
-    ) -> None:
-        self._processes, self._transfer = processes, transfer
+    processes: Processes
+    kind: type[GlooTransfer]
 
     def open(self, tag: int, receives: Messages) -> Transfer:
         """Given where to put what arrives."""
-        return self._transfer(self._processes, tag, receives)
+        return self.kind(self.processes, tag, receives)
 
     def through_host(self) -> "Transport":
         """For messages that stay long in flight, behind which NCCL would queue all others."""
-        return Transport(self._processes, StagedTransfer) if self._is_nccl else self
-
-    @property
-    def _is_nccl(self) -> bool:
-        return self._transfer is NcclTransfer
+        return Transport(self.processes, StagedTransfer) if self.kind is NcclTransfer else self
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         """For the centralized baseline. The argument may be overwritten."""
-        return self._processes.all_reduce(tensor, on_gpu=self._is_nccl)
+        return self.processes.all_reduce(tensor, on_gpu=self.kind is NcclTransfer)
 
 
 def choose_transport(processes: Processes, device: torch.device) -> Transport:
