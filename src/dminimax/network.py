@@ -106,17 +106,17 @@ class Network:
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.processes.close)
             with self.processes.sharing_errors():
-                site = {"node": node, "key": key, "listen": listen, "quorum": quorum}
-                timing = {"deadline": deadline, "start_timeout": start_timeout}
                 if register is not None and key is None:
                     raise DminimaxError("register has no effect without key")
-                roster = (
-                    peers
-                    if isinstance(peers, Roster)
-                    else Roster.of(
-                        peers, Path(register) if register else None, asks=True, **site, **timing
-                    )
-                )
+                site: dict[str, Any] = {
+                    "node": node,
+                    "key": key,
+                    "listen": listen,
+                    "quorum": quorum,
+                }
+                site |= {"deadline": deadline, "start_timeout": start_timeout}
+                file = Path(register) if register else None
+                roster = peers if isinstance(peers, Roster) else Roster.of(peers, file, **site)
                 graph = roster.sized(graph) if roster else graph
                 self.nodes: int = graph.n or max(1, self.procs // procs_per_node)
                 self.graph = graph if graph.n else graph.sized(self.nodes)
@@ -161,9 +161,9 @@ class Network:
         def all_reduce(own: Tensor) -> Tensor:
             return transport.all_reduce(own).div_(self.nodes * self.procs_per_node)
 
-        if self.graph.averages_gradients or sums_gradients or self._stays_alone:
+        is_averaged = self.graph.averages_gradients or sums_gradients
+        if is_averaged or self._stays_alone:
             mean = partial(relays.mean, last_tag(number)) if sums_gradients else all_reduce
-            is_averaged = self.graph.averages_gradients or sums_gradients
             average = partial(self._average, mean) if is_averaged else None
             exact = options.model_copy(update={"wire": "exact"})
             return Gossip(exact, number, None, exchange, average, team=team)

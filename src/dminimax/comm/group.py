@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -61,21 +61,32 @@ class Members:
         return route_over(ranks // share, team, share)
 
 
-class Census(Protocol):
-    """Before training, between all the sets of processes, whether they are members or not."""
+class Census:
+    """Before training, between all the sets of processes, whether they are members or not.
+
+    This one is for a single set, so nothing can have been settled without it.
+    """
+
+    def __init__(self, sum_of_set: Callable[[Tensor], Tensor]) -> None:
+        self._sum_of_set = sum_of_set
 
     def settle(self, topic: str, work: Callable[[], Any]) -> Any:
         """What `work` returns, unless some set has that already. Only it may call the others."""
+        return work()
 
     def gather(self, value: Any) -> list[Any]:
         """Of one value for each set."""
+        return [value]
 
     def sum(self, tensor: Tensor) -> Tensor:
         """Of a tensor for each process."""
+        return self._sum_of_set(tensor)
 
 
 class Group(ABC):
     """`processes` start and end together, and share a run folder. They make the same calls here.
+
+    What is implemented here is among those processes, and a mesh extends it to the other sites.
 
     Attributes:
         is_broken: nothing more can be exchanged or summed until `sync`.
@@ -84,25 +95,24 @@ class Group(ABC):
     """
 
     members: Members
-    census: Census
     _asks_first: ClassVar[bool]  # see `Relay`
 
     def __init__(self, processes: Processes, placement: Placement, masks: bool) -> None:
         self.processes, self.placement = processes, placement
         self.hosted = placement.hosted(processes.rank)
-        self.is_broken = False
+        self.census, self.is_broken = Census(self.sum), False
         self.history: list[dict[str, Any]] = []
         self.mask_key = MaskKey() if masks else None
         self._masks: Masks | None = None  # between the seats of the members' route
         self._transports: dict[torch.device, Transport] = {}
 
-    @abstractmethod
     def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
         """Whoever differs in these is refused, with the difference named."""
+        self.processes.require_agreement(facts)
 
-    @abstractmethod
     def note(self, call: str, detail: str = "") -> None:
         """What this node is about to do, which all members must."""
+        self.processes.note(call)
 
     @abstractmethod
     def exchange(self, tag: int, receives: Messages, *, lingers: bool = False) -> Transfer:
@@ -127,20 +137,20 @@ class Group(ABC):
     def sum(self, tensor: Tensor) -> Tensor:
         """Over all processes of all members, or `Interrupted`. It is masked, and never partial."""
 
-    @abstractmethod
     def gather(self, value: Any) -> list[Any]:
         """Those processes' values, of tensors and plain containers, or `Interrupted`."""
+        return self.processes.gather(value)
 
     @abstractmethod
     def register(self, state: Registry, step: Callable[[], int], model_bytes: int) -> None:
         """The state that `sync` keeps alike. The group adds its own part to it."""
 
-    @abstractmethod
     def sync(self, is_leaving: Callable[[], bool] = lambda: False) -> bool:
         """Between steps: settle the members, and copy the shared state to those that lack it.
 
         Returns whether there was anything to settle. Raises `NoQuorum`.
         """
+        return False
 
     def metrics(self) -> dict[str, float]:
         return {}

@@ -10,10 +10,14 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from torch import Tensor
+
+from dminimax.comm.integers import total_of
 
 # Beyond twice this many seats, each pairs with its nearest in a circle (Bell et al., CCS 2020).
 _REACH = 16
@@ -62,6 +66,12 @@ class Masks:
             return words
 
         return mask
+
+    def total(self, tensor: Tensor, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+        """Over all seats, by one or more sums in which `add_up` gets only masked integers."""
+        return total_of(
+            tensor, lambda words: add_up(torch.from_numpy(self.next("sum")(words))).numpy()
+        )
 
 
 def unmasked(words: np.ndarray) -> np.ndarray:

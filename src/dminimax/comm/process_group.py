@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from dminimax.comm.group import Group, Members
-from dminimax.comm.integers import total_of
 from dminimax.comm.masks import Masks
 from dminimax.comm.placement import Placement
 from dminimax.comm.processes import Processes
@@ -18,19 +16,6 @@ from dminimax.comm.team import SharedTransfer
 from dminimax.comm.transport import GlooTransfer, Messages, Transfer
 from dminimax.errors import DminimaxError
 from dminimax.graphs import Graph
-
-
-class ProcessCensus:
-    """All the processes are there, so nothing can have been settled without one of them."""
-
-    def __init__(self, add_up: Callable[[Tensor], Tensor]) -> None:
-        self.sum = add_up
-
-    def settle(self, topic: str, work: Callable[[], Any]) -> Any:
-        return work()
-
-    def gather(self, value: Any) -> list[Any]:
-        return [value]
 
 
 class ProcessGroup(Group):
@@ -42,18 +27,11 @@ class ProcessGroup(Group):
     ) -> None:
         super().__init__(processes, Placement(graph.size, processes.count, procs_per_node), masks)
         self.members = Members(range(graph.size), graph, self.placement, processes.rank)
-        self.census = ProcessCensus(self.sum)
         if (key := self.mask_key) and processes.count > 1:
             publics = processes.gather(key.public)
             self._of_processes = Masks(key, publics, "sums")
             if key.public in (seats := publics[::procs_per_node]):
                 self._masks = Masks(key, seats, "relays")
-
-    def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
-        self.processes.require_agreement(facts)
-
-    def note(self, call: str, detail: str = "") -> None:
-        self.processes.note(call)
 
     def exchange(self, tag: int, receives: Messages, *, lingers: bool = False) -> Transfer:
         device = receives[0][1].device  # W is doubly stochastic, so whoever sends receives too
@@ -67,16 +45,8 @@ class ProcessGroup(Group):
         return GlooTransfer(self.processes, tag, receives)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        if (masks := self._of_processes) is None:
-            return self.processes.sum(tensor)
-
-        def add_up(words: np.ndarray) -> np.ndarray:
-            return self.processes.sum(torch.from_numpy(masks.next(0)(words))).numpy()
-
-        return total_of(tensor, add_up)
-
-    def gather(self, value: Any) -> list[Any]:
-        return self.processes.gather(value)
+        masks, add_up = self._of_processes, self.processes.sum
+        return masks.total(tensor, add_up) if masks else add_up(tensor)
 
     def register(self, state: Registry, step: Callable[[], int], model_bytes: int) -> None:
         def check(saved: Mapping[str, Any]) -> None:
@@ -84,9 +54,6 @@ class ProcessGroup(Group):
                 raise DminimaxError("the state was saved while a peer was away, so it needs peers")
 
         state.parts.append(Part(dict, lambda _: None, is_shared=False, check=check))
-
-    def sync(self, is_leaving: Callable[[], bool] = lambda: False) -> bool:
-        return False
 
     def table_at_first(self, rows: Tensor) -> Tensor | None:
         """The others send their rows, and wait for no answer."""
@@ -103,7 +70,6 @@ class Alone(ProcessGroup):
         Group.__init__(self, processes or group.processes, group.placement, masks=False)
         self.hosted = group.hosted
         self.members = replace(group.members, nodes=group.hosted)
-        self.census = ProcessCensus(self.sum)
 
     def metrics(self) -> dict[str, float]:
         return {"live_nodes": len(self.hosted)}

@@ -1,6 +1,6 @@
 """Who may link with whom, and which side of a disagreement gives way."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from dminimax.comm.mesh.addresses import MOST_SITES
@@ -50,13 +50,6 @@ class Admission:
             self.refusals[node] = _Refusal(cause, since, now, is_final)
         return cause is None
 
-    def difference(self, theirs: Mapping[str, Mapping[str, Any]]) -> tuple[str, Any, Any] | None:
-        """The first key, with this site's value and the other's."""
-        shared = (topic for topic in self.facts if topic in theirs)
-        return next(
-            filter(None, (first_difference(self.facts[t], theirs[t]) for t in shared)), None
-        )
-
     def verdict(self, group: int, now: float) -> str | None:
         """Why a site that has not begun, in a group of so many, must give way: to one that has, or
         to as many others, once it is clear that they are not just coming or going."""
@@ -79,9 +72,10 @@ class Admission:
             )
         if theirs is None:
             return f"{who} has another {VARIABLE}, or is no site of this release of dminimax"
-        if difference := self.difference(theirs.facts):
-            key, ours, its = difference
-            return f"{who} differs in {key}: it has {its}, and this site has {ours}"
+        for topic, own in self.facts.items():
+            if topic in theirs.facts and (difference := first_difference(own, theirs.facts[topic])):
+                key, ours, its = difference
+                return f"{who} differs in {key}: it has {its}, and this site has {ours}"
         if theirs.declines == "twin":
             return f"node {self._node} is already live, says {who}"
         if not are_compatible(self.register, theirs.register):

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dminimax.comm.group import Census
 from dminimax.comm.integers import total_of
 from dminimax.comm.masks import MaskKey, Masks
 from dminimax.comm.mesh.driver import Driver
@@ -24,25 +25,22 @@ from dminimax.comm.processes import Processes
 from dminimax.errors import NoQuorum
 
 OnFirst = Callable[[Callable[[Driver], Any]], Any]
+Term = Callable[[list[str], str], Any]  # given all sites' keys for masks, and the occasion
 
 
 class _Settled(BaseException):
     """With the result that another site has of the work that is under way here."""
 
 
-class MeshCensus:
+class MeshCensus(Census):
     """`on_first` runs some work on the site's first process, and gives all its result."""
 
     def __init__(
-        self,
-        roster: Roster,
-        nodes: int,
-        processes: Processes,
-        key: MaskKey | None,
-        on_first: OnFirst,
+        self, roster: Roster, processes: Processes, key: MaskKey | None, on_first: OnFirst
     ) -> None:
-        self._roster, self._nodes, self._key, self._on_first = roster, range(nodes), key, on_first
-        self._processes = processes
+        super().__init__(processes.sum)
+        self._roster, self._key, self._on_first = roster, key, on_first
+        self._nodes = range(roster.register.founders)
         self._topic, self._turns = "", itertools.count()
 
     def settle(self, topic: str, work: Callable[[], Any]) -> Any:
@@ -58,7 +56,7 @@ class MeshCensus:
         return self._round(lambda keys, occasion: value, list)
 
     def sum(self, tensor: Tensor) -> Tensor:
-        tensor = self._processes.sum(tensor)
+        tensor = super().sum(tensor)
         if self._key is None:
             return self._round(lambda *_: tensor.cpu(), _added).to(tensor)
         return total_of(tensor, self._add_up)
@@ -70,7 +68,7 @@ class MeshCensus:
 
         return self._round(term, _added).numpy().copy()
 
-    def _round(self, term: Callable[[list[str], str], Any], combine: Callable[..., Any]) -> Any:
+    def _round(self, term: Term, combine: Callable[..., Any]) -> Any:
         topics = [self._topic, f"{self._topic}/{next(self._turns)}"]
         topic, result = self._on_first(lambda driver: self._collect(driver, topics, term, combine))
         if topic == self._topic:
@@ -78,11 +76,7 @@ class MeshCensus:
         return result
 
     def _collect(
-        self,
-        driver: Driver,
-        topics: list[str],
-        term: Callable[..., Any],
-        combine: Callable[..., Any],
+        self, driver: Driver, topics: list[str], term: Term, combine: Callable[..., Any]
     ) -> tuple[str, Any]:
         """A term holds for one set of processes. If one is replaced, all give theirs afresh."""
         latest, own = time.monotonic() + self._roster.start_timeout, self._roster.node

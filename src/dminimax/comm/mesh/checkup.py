@@ -13,11 +13,12 @@ from dminimax.comm.mesh.addresses import Address
 from dminimax.comm.mesh.admission import Facts
 from dminimax.comm.mesh.connection import Malformed
 from dminimax.comm.mesh.identity import VARIABLE
-from dminimax.comm.mesh.probes import MOST_PROBE_BYTES, PROBE, Answer, probing, reply, serving
+from dminimax.comm.mesh.probes import MOST_PROBE_BYTES, PROBE, Answer, ask, probing, reply, serving
 from dminimax.comm.mesh.roster import Roster
 from dminimax.errors import DminimaxError, first_difference
 
 _LONG_ENOUGH = 0.3  # seconds, for a transfer to show the bandwidth
+_BALLASTS = [MOST_PROBE_BYTES // 4**k for k in range(5, -1, -1)]
 _OF_THE_FOUNDERS = ("nodes", "quorum", "the fingerprint of graph's weights")
 
 
@@ -37,16 +38,14 @@ def check_link(roster: Roster, name: str, ours: Answer) -> Finding:
     if (address := roster.listing[name]) is None:
         way = "calls this site" if roster.listen else "meets this site through those with a port"
         return Finding(f"opens no port, and {way}")
+    key = name if has_keys else None
     try:
-        with probing(
-            address, roster.identity, name if has_keys else None, roster.deadline
-        ) as probe:
-            theirs, _ = probe.ask()
-            round_trip, size = min(probe.ask()[1] for _ in range(3)), 2**14
-            while (
-                taken := probe.ask(size)[1] - round_trip
-            ) < _LONG_ENOUGH and size < MOST_PROBE_BYTES:
-                size *= 4
+        with probing(address, roster.identity, key, roster.deadline) as connection:
+            theirs, _ = ask(connection)
+            round_trip = min(ask(connection)[1] for _ in range(3))
+            for size in _BALLASTS:
+                if (taken := ask(connection, size)[1] - round_trip) >= _LONG_ENOUGH:
+                    break
     except OSError as error:
         return Finding(_cause(error, address, has_keys), is_fault=True)
     fault = _difference(ours, theirs)
@@ -74,7 +73,7 @@ def answering(roster: Roster, ours: Answer) -> Iterator[str | None]:
                 threading.Thread(target=serve, args=[listener.accept()[0]], daemon=True).start()
 
     try:
-        listener = port.listen(roster.listen, roster.listing.values()) if roster.listen else None
+        listener = roster.open_port()
     except DminimaxError as error:
         yield str(error)
         return

@@ -57,9 +57,7 @@ class Driver:
         self._protocol.add_facts("peers", facts)
         self.most_bytes, self.round = LEAST_ROOM, 0
         self._roster, self._deadline, self._timeout = roster, roster.deadline, timeout
-        self._listener = (
-            port.listen(roster.listen, roster.listing.values()) if roster.listen else None
-        )
+        self._listener = roster.open_port()
         self._changed = threading.Condition()
         self._connections: list[Connection] = []
         self._paused: set[Connection] = set()
@@ -69,9 +67,8 @@ class Driver:
         if self._listener is not None:
             self._start(self._accept, self._listener)
         if roster.file is not None:
-            self._start(
-                self._watch, Watcher(roster.file, roster.listing, protocol.name_of(roster.node))
-            )
+            own = protocol.name_of(roster.node)
+            self._start(self._watch, Watcher(roster.file, roster.listing, own))
         self._start(self._beat)
 
     @contextlib.contextmanager
@@ -84,11 +81,9 @@ class Driver:
             for action in actions if self._is_open else ():
                 if isinstance(action, Send):
                     buffers: list[memoryview] = []
-                    value = (
-                        self._signed(action.value) if action.topic == "records" else action.value
-                    )
-                    header = {"topic": action.topic, "value": pack(value, buffers)}
-                    action.connection.send(header, buffers)
+                    connection, topic, value = action
+                    packed = pack(self._signed(value) if topic == "records" else value, buffers)
+                    connection.send({"topic": topic, "value": packed}, buffers)
                 elif isinstance(action, Dial):
                     self._start(self._call, action.node)
                 else:
@@ -160,7 +155,7 @@ class Driver:
             linked = [link.connection for link in protocol.links.values()]
             self._changed.wait_for(lambda: not any(c.is_open for c in linked), self._timeout)
 
-    def _start(self, work: Callable[..., object], *arguments: Any) -> threading.Thread:
+    def _start(self, work: Callable[..., object], *arguments: Any) -> None:
         def guarded() -> None:
             try:
                 work(*arguments)
@@ -169,8 +164,7 @@ class Driver:
                     self._error = self._error or error
                     self._changed.notify_all()
 
-        (thread := threading.Thread(target=guarded, daemon=True)).start()
-        return thread
+        threading.Thread(target=guarded, daemon=True).start()
 
     def _beat(self) -> None:
         told: set[str] = set()
@@ -178,8 +172,7 @@ class Driver:
             with self.turn() as protocol:
                 protocol.tick(is_backlogged=bool(self._paused))
                 for each in self._connections:
-                    stale = [key for key in each.arrived if key.round < protocol.status.round]
-                    for key in stale:
+                    for key in [key for key in each.arrived if key.round < protocol.status.round]:
                         del each.arrived[key]
                 refusals = protocol.admission.lasting(protocol.now) * protocol.own.has_begun
                 news = {f"a site is kept out: {refusal.cause}" for refusal in refusals}
@@ -200,9 +193,8 @@ class Driver:
         with listener:
             while self._is_open:
                 try:
-                    self._start(
-                        self._serve, port.adopted(listener.accept()[0], self._deadline), None
-                    )
+                    connected, _ = listener.accept()
+                    self._start(self._serve, port.adopted(connected, self._deadline), None)
                 except OSError:
                     time.sleep(0.01)  # it may be out of descriptors
 
@@ -269,7 +261,7 @@ class Driver:
             return probes.Answer(protocol.admission.facts, listed, protocol.own.register, founders)
 
     def _read(self, connection: Connection) -> None:
-        with _malformed_if_it_fails():
+        try:
             header, length = connection.read_header()
             if header == {"topic": probes.PROBE}:
                 probes.reply(connection, length, self._answer())
@@ -286,6 +278,10 @@ class Driver:
                 value = _TOPICS[header["topic"]].validate_python(value)
                 if self._roster.register.keys:
                     self._check_keys(connection, header["topic"], value)
+        except OSError:
+            raise
+        except Exception as error:  # a stranger may send anything
+            raise Malformed(str(error)) from error
         with self.turn() as protocol:
             connection.filling = None
             if key is None:
@@ -323,13 +319,3 @@ class Driver:
 
 def _statement(node: int, record: Record) -> bytes:
     return json.dumps(["dminimax record", node, record._replace(signature="")]).encode()
-
-
-@contextlib.contextmanager
-def _malformed_if_it_fails() -> Iterator[None]:
-    try:
-        yield
-    except OSError:
-        raise
-    except Exception as error:  # a stranger may send anything
-        raise Malformed(str(error)) from error

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from dminimax.comm.mesh.addresses import Listing, short
 from dminimax.comm.mesh.identity import Identity
 from dminimax.comm.mesh.port import Unlisted
-from dminimax.comm.mesh.probes import Answer, probing
+from dminimax.comm.mesh.probes import Answer, ask, probing
 from dminimax.errors import DminimaxError
 
 _logger = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def saved_register(file: Path | None) -> Register | None:
         saved = json.loads(file.read_bytes())
         if saved["format"] == 1:
             return TypeAdapter(Register).validate_python((saved["keys"], saved["founders"]))
-    except (OSError, KeyError, TypeError, ValueError, ValidationError):
+    except (OSError, KeyError, TypeError, ValueError):
         raise DminimaxError(f"{file} is damaged; delete it, and a live site will send it") from None
     raise DminimaxError(f"{file} was written by a newer dminimax; upgrade it")
 
@@ -49,10 +49,10 @@ def saved_register(file: Path | None) -> Register | None:
 def enrol(listing: Listing, own: Identity, deadline: float, patience: float) -> Register:
     """That of the sites that are running, once it has this key. With none, the file's order."""
 
-    def ask(name: str) -> Answer | OSError:
+    def answer_of(name: str) -> Answer | OSError:
         try:
-            with probing(others[name], own, name, deadline) as probe:
-                return probe.ask()[0]
+            with probing(others[name], own, name, deadline) as connection:
+                return ask(connection)[0]
         except OSError as error:
             return error
 
@@ -60,7 +60,7 @@ def enrol(listing: Listing, own: Identity, deadline: float, patience: float) -> 
     latest, has_told = time.monotonic() + patience, False
     while True:
         with ThreadPoolExecutor(32) as pool:
-            heard = list(pool.map(ask, others))
+            heard = list(pool.map(answer_of, others))
         running = [each for each in heard if isinstance(each, Answer) and each.founders]
         for answer in (each for each in running if own.fingerprint in each.register):
             return Register(answer.register, answer.founders)

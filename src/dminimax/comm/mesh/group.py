@@ -7,15 +7,13 @@ import time
 import uuid
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from dminimax.comm.group import Group, Interrupted, Members
-from dminimax.comm.integers import total_of
 from dminimax.comm.masks import Masks
 from dminimax.comm.mesh.census import MeshCensus
 from dminimax.comm.mesh.driver import LEAST_ROOM, Driver, Sent
@@ -50,13 +48,12 @@ class MeshGroup(Group):
         size, timeout = graph.size, processes.timeout
         placement = Placement(size, processes.count, procs_per_node, roster.node)
         super().__init__(processes, placement, masks)
-        self.census = MeshCensus(roster, size, processes, self.mask_key, self._patiently)
+        self.census = MeshCensus(roster, processes, self.mask_key, self._patiently)
         self.members = Members(range(size), graph, Placement(size, size), roster.node % size)
         self.is_broken = True
         self._roster, self._graph, self._history = roster, graph, History(self.history)
         self._progress = Progress(lineage=uuid.uuid4().hex)
         self._lineup: Lineup | None = None
-        self._tree: tuple[int | None, list[int]] = None, []
         self._state: Registry | None = None
         self._joined_at, self._mismatched_at = 0, -1
         self._driver: Driver | None = None
@@ -71,14 +68,13 @@ class MeshGroup(Group):
                 self._driver = Driver(roster, graph, timeout, facts, public)
 
     def agree(self, topic: str, facts: Mapping[str, Any]) -> None:
-        self.processes.require_agreement(facts)
+        super().agree(topic, facts)
         if self._driver is not None:
             with self._driver.turn() as protocol:
                 protocol.add_facts(topic, json.loads(json.dumps(facts, default=str)))
 
     def note(self, call: str, detail: str = "") -> None:
-        if self.processes.count > 1:
-            self.processes.note(call)
+        super().note(call)
         if self._driver is not None:
             with self._driver.turn() as protocol:
                 protocol.note(call, detail)
@@ -97,19 +93,14 @@ class MeshGroup(Group):
             return ours.add_(theirs)
 
         def total(driver: Driver) -> Tensor:
-            if (masks := self._masks) is None:
-                return self._reduce(driver, own.cpu(), add)
-
-            def add_up(words: np.ndarray) -> np.ndarray:
-                return self._reduce(driver, torch.from_numpy(masks.next("sum")(words)), add).numpy()
-
-            return total_of(own.cpu(), add_up)
+            add_up = partial(self._reduce, driver, combine=add)
+            return self._masks.total(own.cpu(), add_up) if self._masks else add_up(own.cpu())
 
         own = self.processes.sum(tensor)  # which is a copy
         return self._on_first(total).to(own.device)
 
     def gather(self, value: Any) -> list[Any]:
-        own = self.processes.gather(value)
+        own = super().gather(value)
         return self._on_first(lambda driver: self._reduce(driver, own, list.__add__))
 
     def metrics(self) -> dict[str, float]:
@@ -146,11 +137,10 @@ class MeshGroup(Group):
         def record(driver: Driver) -> int:
             with driver.turn() as protocol:
                 self._history.add(lineup, before, donor, protocol.records, protocol.view)
-                absent = without(protocol.view.admitted, lineup.members)
             if lineup.register != self._saved_keys and (file := self._roster.register_file):
                 self._roster.register._replace(keys=lineup.register).save(file)
                 self._saved_keys = lineup.register
-            return len(absent)
+            return len(self._history.absent_since)
 
         self._begin(lineup, self._on_first(record))
         return True
@@ -224,11 +214,8 @@ class MeshGroup(Group):
         nodes, kept = lineup.members, lineup.progress
         if self.mask_key is not None and self._driver is not None:
             self._masks = Masks(self.mask_key, lineup.mask_keys, lineup.id)
-        self._lineup, self._progress = (
-            lineup,
-            kept._replace(lineage=lineup.id, run=lineup.run, is_exact=False),
-        )
-        self._tree, self.is_broken = lineup.place_in_forest(self._roster.node, nodes[:1]), False
+        self._progress = kept._replace(lineage=lineup.id, run=lineup.run, is_exact=False)
+        self._lineup, self.is_broken = lineup, False
         self._joined_at = self._joined_at if self.members.changes else kept.step
         self.members = Members(
             nodes,
@@ -279,9 +266,9 @@ class MeshGroup(Group):
                 raise Interrupted
             return theirs
 
-        parent, children = self._tree
-        if self.is_broken:
+        if self.is_broken or self._lineup is None:
             raise Interrupted
+        parent, children = self._lineup.place_in_forest(self._roster.node, self._lineup.members[:1])
         for child in children:
             value = combine(value, receive(child))
         if parent is not None:
@@ -299,7 +286,10 @@ class MeshGroup(Group):
         result: Any = None
         failure: BaseException | None = None
         try:
-            result = None if self.processes.rank else work(self._open_driver())
+            if self._driver is not None:
+                result = work(self._driver)
+            elif self.processes.rank == 0:
+                raise DminimaxError("the network is closed")
         except (DminimaxError, Interrupted) as error:
             failure = error
         if self.processes.count > 1:
@@ -310,11 +300,6 @@ class MeshGroup(Group):
             self.is_broken = True
             raise failure
         return result
-
-    def _open_driver(self) -> Driver:
-        if self._driver is None:
-            raise DminimaxError("the network is closed")
-        return self._driver
 
 
 def _send(driver: Driver, nodes: Sequence[int], tag: str, value: Any) -> list[Sent]:

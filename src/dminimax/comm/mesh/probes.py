@@ -27,31 +27,25 @@ class Answer(NamedTuple):
     founders: int = 0
 
 
-class Probe:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-
-    def ask(self, size: int = 0) -> tuple[Answer, float]:
-        """With so many bytes of ballast. Also the seconds that the answer took."""
-        started = time.perf_counter()
-        self._connection.send({"topic": PROBE}, [memoryview(bytes(size))])
-        try:
-            answer = TypeAdapter(Answer).validate_python(
-                self._connection.read_header()[0]["answer"]
-            )
-        except (KeyError, Malformed, TypeError, ValueError) as error:
-            raise ConnectionAbortedError("it is no site of this release") from error
-        return answer, time.perf_counter() - started
+def ask(connection: Connection, size: int = 0) -> tuple[Answer, float]:
+    """With so many bytes of ballast. Also the seconds that the answer took."""
+    started = time.perf_counter()
+    connection.send({"topic": PROBE}, [memoryview(bytes(size))])
+    try:
+        answer = TypeAdapter(Answer).validate_python(connection.read_header()[0]["answer"])
+    except (KeyError, Malformed, TypeError, ValueError) as error:
+        raise ConnectionAbortedError("it is no site of this release") from error
+    return answer, time.perf_counter() - started
 
 
 @contextlib.contextmanager
 def probing(
     address: Address, own: Identity | None, name: str | None, deadline: float
-) -> Iterator[Probe]:
+) -> Iterator[Connection]:
     """`name` is the fingerprint of the site's own key, if it has one. Raises `OSError`."""
     connection = port.call(address, deadline, may_use_proxy=name is not None)
     with serving(connection, own, [name] if name else None, is_server=False):
-        yield Probe(connection)
+        yield connection
 
 
 @contextlib.contextmanager

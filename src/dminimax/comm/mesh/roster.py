@@ -1,12 +1,14 @@
 """The options of a site among peers, as a user gives them, and who the site is."""
 
 import os
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from dminimax.comm.mesh import port
 from dminimax.comm.mesh.addresses import Address, Listing, has_keys, parse, read_listing
 from dminimax.comm.mesh.enrolment import Register, enrol, saved_register
 from dminimax.comm.mesh.identity import ADVICE, Identity
@@ -64,10 +66,8 @@ class Roster:
                 register = enrol(listing, own, deadline, start_timeout) if asks else register
             if node not in (None, number := register.keys.index(name)):
                 raise OptionError(f"node is {node}, but this key is that of node {number}")
-            node, file = (
-                number,
-                Path(peers).expanduser() if isinstance(peers, str | os.PathLike) else None,
-            )
+            node = number
+            file = Path(peers).expanduser() if isinstance(peers, str | os.PathLike) else None
         else:
             identity, register = _shared_key(listing, given), Register((), len(listing))
             name, quorum = str(node), quorum or len(listing) // 2 + 1
@@ -83,6 +83,9 @@ class Roster:
     def sites_on_this_host(self) -> int:
         host = self.listen and self.listen.host
         return max(1, sum(a.host == host or a.is_loopback for a in self.listing.values() if a))
+
+    def open_port(self) -> socket.socket | None:
+        return port.listen(self.listen, self.listing.values()) if self.listen else None
 
     def sized(self, graph: Graph) -> Graph:
         if graph.n not in (None, count := self.register.founders):
