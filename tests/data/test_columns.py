@@ -147,6 +147,18 @@ def test_files_with_other_units_are_refused(load, write, other):
         load(data.table, data.local(), nodes=2, path=files[0].replace("0.csv", "{node}.csv"))
 
 
+@pytest.mark.parametrize("where", ["test file", "site without a value"])
+def test_a_unit_belongs_to_its_column_in_any_letter_case(load, write, where):
+    rows = "".join(f"{n},2024-01-{n + 10},{n % 2}\n" for n in range(20))
+    files = [write("0.csv", f"a,seen,label\n{rows}"), write("1.csv", f"a,SEEN,label\n{rows}")]
+    if where == "test file":
+        shards = load(data.table, path=files[0], test_path=files[1])
+    else:
+        write("0.csv", "a,seen,label\n" + "1,,0\n2,,1\n" * 10)
+        shards = load(data.table, data.local(), nodes=2, path=files)
+    assert [*shards.encoding.standardisation["units"].values()] == ["date"]
+
+
 def test_labels_that_differ_by_a_full_stop_are_one_class_and_by_a_sign_two(load, write):
     path = write("t.csv", "a,label\n1,A+\n1,A-\n1,<=9\n1,>9\n")
     test_path = write("u.csv", "a,label\n1,>9.\n1,'A-'\n")

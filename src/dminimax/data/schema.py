@@ -65,7 +65,8 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
     if tables:
         columns = unite_kinds([(name, kinds_of(table)) for name, table in tables.items()])
         own = [(name, units_of(table)) for name, table in tables.items()]
-        units = {n: "" for _, each in own for n in each} | unite_units(own)
+        found = {fold(name): unit for name, unit in unite_units(own).items()}
+        units = {name: found.get(fold(name), "") for _, each in own for name in each}
         model = known and known.standardisation
         for name, table in tables.items():
             gaps, strays = (
@@ -109,14 +110,14 @@ def check_table(
     origin: str, table: Columns, model: Standardisation
 ) -> tuple[dict[str, int], dict[str, int]]:
     """That it has the model's columns. Returns the counts of its gaps, and of its far values."""
-    kinds, units = model["columns"], model.get("units", {})
+    kinds, units = model["columns"], {fold(n): unit for n, unit in model.get("units", {}).items()}
     own, agreed = kinds_of(table), {fold(name): kind for name, kind in kinds.items()}
     for name, column in table.by_name.items():  # true and false are yes and no
         kind = agreed.get(fold(name))
         if kind and is_one_number(kind) and np.isin(np.nan_to_num(column.values), (0, 1)).all():
             own[name] = own[name] or kind
     unite_kinds([(_MODEL, kinds), (origin, own)])
-    theirs = {name: units.get(name, "") for name in kinds if kinds[name] is None}
+    theirs = {name: units.get(fold(name), "") for name in kinds if kinds[name] is None}
     unite_units([(_MODEL, theirs), (origin, units_of(table))])
     return count_gaps(table, kinds), count_strays(table, model)
 
