@@ -5,7 +5,7 @@ from PIL import Image
 
 from dminimax import data
 from dminimax.data import pixel_cache
-from dminimax.data.images import ImageFormat
+from dminimax.data.images import ImageFiles
 from dminimax.data.sampler import Sampler
 from dminimax.errors import DminimaxError
 
@@ -99,8 +99,8 @@ def test_a_corrupt_image_is_named_at_loading_or_from_a_worker(load, root, save, 
 
 def test_the_disk_cache_is_used_until_it_or_an_image_changes(load, root, save, monkeypatch):
     monkeypatch.setattr(pixel_cache, "FEWEST_IMAGES", 1)
-    decoded, read = [], ImageFormat.read
-    monkeypatch.setattr(ImageFormat, "read", lambda *args: decoded.append(1) or read(*args))
+    decoded, read = [], ImageFiles.read
+    monkeypatch.setattr(ImageFiles, "read", lambda *args: decoded.append(1) or read(*args))
 
     def check(image, decodings):
         torch.testing.assert_close(load(data.folder, path=root).train[0].take([0])[0][0], image)

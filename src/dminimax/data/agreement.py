@@ -1,6 +1,7 @@
 """How sites that see only their own samples agree on one encoding, by names and by sums."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -8,16 +9,14 @@ import numpy as np
 
 from dminimax.data import census, scaling
 from dminimax.data.census import Counts, Total
+from dminimax.data.corpus import Corpus
 from dminimax.data.loading import Gather, together
+from dminimax.data.names import listed
+from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema, unite
 from dminimax.data.shards import Splits
-from dminimax.data.sharing import Noise
-from dminimax.data.standardisation import (
-    features_of,
-    indicators,
-    moments_of,
-    standardisation,
-)
+from dminimax.data.sharing import Noise, noisy_threshold, shareable
+from dminimax.data.standardisation import indicators, standardisation
 from dminimax.encoding import Encoding, Kinds
 from dminimax.errors import DminimaxError
 
@@ -51,16 +50,25 @@ class Channels:
     min_rows: int = 5
     noise: Noise | None = None
 
-    def together(self) -> Any:
+    def together(self) -> AbstractContextManager[None]:
         return together(self.gather, keeps_errors=self.is_apart)
 
 
-def united(own: Mapping[int, Schema], known: Encoding | None, channels: Channels) -> list[Schema]:
-    """The schema that covers all nodes' shareable ones, and then those."""
-    pairs = [(node, asdict(schema)) for node, schema in own.items()]
+def united(corpora: Mapping[int, Corpus], known: Encoding | None, channels: Channels) -> Schema:
+    """The schema that covers what may leave each node."""
+    noisy, min_rows = None, channels.min_rows
+    if channels.noise is not None:  # a site that comes later must not spend ε on names
+        channels.across(None)
+    with channels.together():
+        if channels.noise is not None and corpora:
+            noisy = noisy_threshold(next(iter(corpora.values())), known, min_rows, channels.noise)
+        pairs = [(n, asdict(shareable(own, known, min_rows, noisy))) for n, own in corpora.items()]
     heard = [each for site in channels.across(channels.gather(pairs)) for each in site]
     schemas = [Schema(**fields) for fields in dict(p for pairs in heard for p in pairs).values()]
-    return [unite(schemas, known), *schemas]
+    schema = unite(schemas, known)
+    if schemas[1:] and schemas[1].origin == schema.origin and not channels.has_own_disk:
+        raise DminimaxError(f"every node would train on {schema.origin}: put {{node}} in data.path")
+    return schema
 
 
 def reach(
@@ -75,38 +83,30 @@ def reach(
     """`terms` are what the hosted nodes add to the network's counts."""
     total, noise, more = channels.total, channels.noise, dict[str, Any]()
     everybody = census.members_facts([*terms.values()], weighting, total)
-    rows = total(np.array([sum(len(own["train"]) for own in by_node.values())], np.float64))
-    everybody["training_rows"] = round(rows[0])
+    train = [splits["train"] for splits in by_node.values()]
+    rows = everybody["training_rows"] = round(total(np.array([sum(map(len, train))], float))[0])
     kinds, table, target = schema.columns or {}, None, None
     if noise is not None and known and (known.standardisation or known.target):
         table, target = known.standardisation, known.target
     elif kinds or schema.is_regression:
         if noise is None:
-            own = [own_moments(splits, kinds) for splits in by_node.values()]
+            own = [scaling.moments_of(samples, kinds) for samples in train]
             moments = scaling.summed_moments(own, channels.min_rows, total)
-            (mean, scale), more["moments"] = scaling.exact_scaling(moments), moments.tolist()
-            more["kinds"] = kinds
+            mean, scale = scaling.exact_scaling(moments)
+            more |= {"moments": moments.tolist(), "kinds": kinds}
         else:
-            mean, scale = _noisy(by_node, kinds, nodes, noise, total)
+            mean, scale = _noisy(train, kinds, nodes, noise, total)
         if schema.is_regression:
             target = {"mean": float(mean[-1]), "scale": float(scale[-1])}
             mean, scale = mean[:-1], scale[:-1]
         table = standardisation(mean, scale, kinds) if kinds else None
         _check_scaled(schema, table["columns"] if table else {}, target)
-    encoding, measured = census.encoding_from(
-        schema, table, target, everybody["training_rows"], known
-    )
+    encoding, measured = census.encoding_from(schema, table, target, rows, known)
     if noise is None:
         counts = [census.count(splits, schema) for splits in by_node.values()]
-        sums = census.totals(counts, [key for key in counts[0] if key != "cells"], total)
-        census.check_held_out(schema, sums)
+        sums = census.checked_totals(schema, counts, total)
         more |= {"summary": census.summary(encoding, sums), "measured": measured.plain()}
     return {"encoding": encoding.plain(), "everybody": everybody, "notes": schema.notes} | more
-
-
-def own_moments(splits: Splits, kinds: Kinds) -> list[tuple[int, float, float]]:
-    """Of each feature, and then of the target."""
-    return [moments_of(values) for values in _columns(splits, kinds)]
 
 
 def odd_columns(splits: Splits, agreed: Agreement, origin: str, min_rows: int) -> list[str]:
@@ -114,7 +114,7 @@ def odd_columns(splits: Splits, agreed: Agreement, origin: str, min_rows: int) -
     if "moments" not in agreed:
         return []
     kinds, everybody = agreed["kinds"], np.array(agreed["moments"])
-    odd = scaling.oddities(own_moments(splits, kinds), everybody, min_rows)
+    odd = scaling.oddities(scaling.moments_of(splits["train"], kinds), everybody, min_rows)
     columns = [(name, len(words)) for name, words in indicators(kinds).items() for _ in words]
     columns.append((agreed["encoding"]["label"] or "of the targets", 1))
     notes = {
@@ -127,12 +127,12 @@ def odd_columns(splits: Splits, agreed: Agreement, origin: str, min_rows: int) -
 
 def noisy_counts(counts: Mapping[int, Counts], noise: Noise) -> dict[int, Counts]:
     """Each node's are released once. Every later sum over some members is made of the same."""
-    shapes = [{key: len(each[key]) for key in ("labels", "cells")} for each in counts.values()]
     if not all(
-        node in noise.kept and all(len(noise.kept[node][key]) == size for key, size in own.items())
-        for node, own in zip(counts, shapes, strict=True)
+        node in noise.kept and len(noise.kept[node][key]) == len(each[key])
+        for node, each in counts.items()
+        for key in ("labels", "cells")
     ):
-        has_only_cells = bool(shapes[0]["cells"])
+        has_only_cells = bool(next(iter(counts.values()))["cells"])
         deviation = noise.release(1 if has_only_cells else 2**0.5)
         kept = {}
         for node, each in counts.items():
@@ -148,22 +148,16 @@ def noisy_counts(counts: Mapping[int, Counts], noise: Noise) -> dict[int, Counts
     return {node: noise.kept[node] for node in counts}
 
 
-def _columns(splits: Splits, kinds: Kinds) -> list[np.ndarray]:
-    train = splits["train"]
-    features = [*features_of(train.inputs, kinds, train.rows)] if kinds else []
-    return features + ([] if train.targets is None else [train.targets.ravel()])
-
-
 def _noisy(
-    by_node: Mapping[int, Splits], kinds: Kinds, nodes: int, noise: Noise, total: Total
+    train: list[Samples], kinds: Kinds, nodes: int, noise: Noise, total: Total
 ) -> tuple[np.ndarray, np.ndarray]:
     """Categories are neither centred nor scaled, which costs no privacy."""
     is_number = [kinds[name] is None for name, words in indicators(kinds).items() for _ in words]
-    is_number += [True] * (next(iter(by_node.values()))["train"].targets is not None)
+    is_number += [True] * (train[0].targets is not None)
     mean, scale = np.zeros(len(is_number)), np.ones(len(is_number))
     if any(is_number):
         numbers: Kinds = {name: None for name, kind in kinds.items() if kind is None}
-        values = [np.stack(_columns(splits, numbers)) for splits in by_node.values()]
+        values = [np.stack(scaling.columns_of(samples, numbers)) for samples in train]
         mean[is_number], scale[is_number] = scaling.noisy_scaling(values, nodes, noise, total)
     return mean, scale
 
@@ -176,7 +170,5 @@ def _check_scaled(schema: Schema, kinds: Kinds, target: dict[str, float] | None)
             "privacy.min_rows, or raise privacy.epsilon"
         )
     if unused:
-        schema.notes.append(
-            f"these columns have too few values to be shared, and so count for nothing: "
-            f"{census.listed(unused)}"
-        )
+        cause = "these columns have too few values to be shared, and so count for nothing"
+        schema.notes.append(f"{cause}: {listed(unused)}")

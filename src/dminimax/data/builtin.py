@@ -23,9 +23,9 @@ def digits() -> Corpus:
     rows = np.loadtxt(str(table), delimiter=",", dtype=np.int64)
     images = (rows[:, :-1].reshape(-1, 1, 8, 8) / 16).astype(np.float32)
     names = [str(digit) for digit in range(10)]
-    train = Samples(images, rows[:, -1])
+    parts = [Samples(images, rows[:, -1])]
     return Corpus(
-        origin="digits", train=train, class_names=names, has_numbered_classes=True, bounded=True
+        origin="digits", parts=parts, class_names=names, has_numbered_classes=True, bounded=True
     )
 
 
@@ -60,8 +60,7 @@ def _from_torchvision(name: str, root: str, download: Flag) -> Corpus:
         ) from error
     return Corpus(
         origin=f"{name} in {folder}",
-        train=_samples(train),
-        test=_samples(test),
+        parts=[_samples(train), _samples(test)],
         class_names=[label.split(" - ")[0] for label in train.classes],  # MNIST's: "0 - zero"
         has_numbered_classes=True,
         bounded=True,

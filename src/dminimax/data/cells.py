@@ -3,15 +3,15 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dminimax.data.names import fold
+from dminimax.data.names import fold, listed, name_of
 from dminimax.errors import DminimaxError, OptionError, suggest
 
 MISSING = ("", "?", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", ".", "-")
-_MOST_LISTED_LINES = 5
 
 
 def _number(mark: str, grouping: str) -> re.Pattern[str]:
@@ -51,14 +51,6 @@ class Cells:
             raise no_column(option, self.path, name, list(self.frame.columns))
         return column
 
-    def words(self, column: str) -> tuple[np.ndarray, list[str]]:
-        """The distinct cells as text, and which of them each row has. An empty cell is ""."""
-        import pandas as pd
-
-        codes, cells = pd.factorize(self.frame[column])
-        texts = [str(cell).strip() for cell in cells.tolist()]
-        return (codes, texts) if codes.min() >= 0 else (codes % (len(texts) + 1), [*texts, ""])
-
     def number(self, text: str) -> float | None:
         """NaN for a missing value, and None for a word."""
         if text in MISSING:
@@ -71,10 +63,36 @@ class Cells:
     def place(self, rows: np.ndarray, column: str | None = None) -> str:
         """Of the rows that the mask picks."""
         lines = self.frame.index[rows]
-        listed = ", ".join(map(str, lines[:_MOST_LISTED_LINES]))
-        more = f" and {len(lines) - _MOST_LISTED_LINES:,} more" * (len(lines) > _MOST_LISTED_LINES)
-        where = f"{self.path}, {self._unit}{'s' * (len(lines) > 1)} {listed}{more}"
+        where = f"{self.path}, {self._unit}{'s' * (len(lines) > 1)} {listed(lines, 5)}"
         return where if column is None else f"{where}, column {column!r}"
+
+
+class Words:
+    """A column's distinct cells as `texts`, and which each row has as `codes`. A gap is ""."""
+
+    def __init__(self, cells: Cells, column: str) -> None:
+        import pandas as pd
+
+        codes, found = pd.factorize(cells.frame[column])
+        self.texts = [str(cell).strip() for cell in found.tolist()] + [""] * int(codes.min() < 0)
+        self.cells, self.column, self.codes = cells, column, codes % len(self.texts)
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of the texts as labels, which are the same under either decimal mark."""
+
+        def with_point(text: str) -> object:
+            has_mark = ("," in text or "." in text) and text not in MISSING
+            return number if has_mark and (number := self.cells.number(text)) is not None else text
+
+        has_commas = self.cells.dialect.decimal == ","
+        return [name_of(with_point(text) if has_commas else text) for text in self.texts]
+
+    def refuse(self, faulty: Any, cause: str) -> None:
+        """The rows, if any, whose text is the one with this code, or among those of this mask."""
+        if (rows := np.isin(self.codes, np.arange(len(self.texts))[faulty])).any():
+            text = self.texts[self.codes[rows][0]]
+            raise DminimaxError(f"{self.cells.place(rows, self.column)}: {text[:60]!r} {cause}")
 
 
 def from_frame(origin: object, frame: Any, dialect: Dialect | None = None, first: int = 1) -> Cells:
@@ -85,8 +103,8 @@ def from_frame(origin: object, frame: Any, dialect: Dialect | None = None, first
 
 
 def no_column(option: str, path: object, name: str, columns: list[str], hint: str = "") -> Any:
-    listed = columns if len(columns) <= 30 else [*columns[:10], "…", *columns[-10:]]
-    return OptionError(f"{option}: {path} has no column {name!r}; {suggest(name, listed)}{hint}")
+    shown = columns if len(columns) <= 30 else [*columns[:10], "…", *columns[-10:]]
+    return OptionError(f"{option}: {path} has no column {name!r}; {suggest(name, shown)}{hint}")
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.data.names import fold
+from dminimax.data.names import fold, listed
 from dminimax.data.samples import Samples
 from dminimax.data.schema import Schema
 from dminimax.data.standardisation import is_one_number
@@ -19,7 +19,6 @@ Counts = dict[str, list[Any]]
 then class, if there are groups. "test" and "validation" are by class."""
 Total = Callable[[np.ndarray], np.ndarray]
 """The sum over all processes."""
-_MOST_LISTED = 30
 _MOST_CELLS = 2**14
 _FEWEST_EVEN = 10  # from this size up, shards that were dealt evenly count as equal
 
@@ -140,12 +139,9 @@ def summary(encoding: Encoding, sums: Mapping[str, np.ndarray], where: str = "")
     return "\n".join(lines)
 
 
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_LISTED:,} more" * (len(names) > _MOST_LISTED)
-    return ", ".join(n if n.isprintable() else repr(n) for n in names[:_MOST_LISTED]) + more
-
-
-def check_held_out(schema: Schema, sums: Mapping[str, np.ndarray]) -> None:
+def checked_totals(schema: Schema, nodes: Sequence[Counts], total: Total) -> dict[str, np.ndarray]:
+    """Of all but the cells. What is held out must be fit to judge the model by."""
+    sums = totals(nodes, [key for key in nodes[0] if key != "cells"], total)
     train, test = sums["labels"], sums["test"]
     if test.any() and not test[train > 0].any():
         raise DminimaxError(
@@ -158,3 +154,4 @@ def check_held_out(schema: Schema, sums: Mapping[str, np.ndarray]) -> None:
         schema.notes.append(f"{origin}: only the test samples have the classes {listed(unseen)}")
     if "validation" in sums and not sums["validation"].any():
         raise DminimaxError("validation is too small a share to hold a single sample")
+    return sums

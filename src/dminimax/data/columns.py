@@ -4,15 +4,17 @@ import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from dminimax.data.cells import MISSING, NUMBERS, Cells
+from dminimax.data.cells import MISSING, NUMBERS, Cells, Words
 from dminimax.data.dates import DATE, read_dates
 from dminimax.data.names import as_number, fold, in_order, name_of, positions
 from dminimax.data.quantities import without_units
 from dminimax.data.suspects import are_ids, wild_values
+from dminimax.encoding import Kinds
 from dminimax.errors import DminimaxError
 
 MOST_CATEGORIES = 300
@@ -30,12 +32,31 @@ class Column(NamedTuple):
     unit: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Columns:
     """A table's inputs until the sites have agreed on how to encode them."""
 
     by_name: dict[str, Column]
     stated: "Stated"
+
+    def __post_init__(self) -> None:
+        self._folded = {fold(name): column for name, column in self.by_name.items()}
+
+    def find(self, name: str) -> Column:
+        """In any letter case."""
+        return self._folded[fold(name)]
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        return {
+            name: [] if categories is None and np.isnan(values).all() else categories
+            for name, (values, categories, _) in self.by_name.items()
+        }
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of the columns that have numbers, with "" for none."""
+        return {name: self.by_name[name].unit for name, kind in self.kinds.items() if kind is None}
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -61,13 +82,10 @@ def read_features(
     categorical, numeric = (set(map(fold, each)) for each in (stated.categorical, stated.numeric))
     columns, unfit = {}, []
     for name in names:
-        column = _read(
-            cells, name, stated.missing, fold(name) in categorical, fold(name) in numeric
-        )
-        is_guessed = column and not column.categories and not column.unit
-        if not column or (
-            is_guessed and fold(name) not in numeric and are_ids(name, column.values, labels)
-        ):
+        is_numeric = fold(name) in numeric
+        column = _read(cells, name, stated.missing, fold(name) in categorical, is_numeric)
+        is_guessed = column and not (is_numeric or column.categories or column.unit)
+        if not column or (is_guessed and are_ids(name, column.values, labels)):
             unfit.append(name)
         else:
             columns[name] = column
@@ -95,14 +113,16 @@ def _read(
     if series.dtype.kind in "biuf" and not is_categorical:
         return _numbers(cells, name, series.to_numpy(np.float64, na_value=np.nan), missing)
     try:
-        codes, texts = cells.words(name)
+        words = Words(cells, name)
     except TypeError as error:
         raise DminimaxError(
             f"{cells.path}: the column {name!r} holds lists or records; name it in data.ignore"
         ) from error
     if missing:
-        texts = np.where(positions(map(name_of, texts), missing) < 0, texts, "").tolist()
-    if not is_categorical and (found := _as_numbers(cells, name, codes, texts, must_be_numbers)):
+        is_value = positions(map(name_of, words.texts), missing) < 0
+        words.texts = np.where(is_value, words.texts, "").tolist()
+    codes, texts = words.codes, words.texts
+    if not is_categorical and (found := _as_numbers(words, must_be_numbers)):
         return _numbers(cells, name, found.values[codes], missing, found.unit)
     is_free = len(texts) > max(_FEWEST_IDS, len(codes) / 2) or len(texts) > MOST_CATEGORIES
     if is_free and not is_categorical:
@@ -117,14 +137,13 @@ def _read(
     return Column(positions(names, categories)[codes], categories)
 
 
-def _as_numbers(
-    cells: Cells, name: str, codes: np.ndarray, texts: list[str], must_be: bool
-) -> Column | None:
+def _as_numbers(words: Words, must_be: bool) -> Column | None:
     """A value for each of the texts, or None if they are categories."""
+    cells, name, texts = words.cells, words.column, words.texts
     numbers, units = list(map(cells.number, texts)), list[str]()
     if None in numbers:
         known = [text not in MISSING for text in texts]
-        if (days := read_dates(cells, name, codes, texts, np.array(known))) is not None:
+        if (days := read_dates(words, np.array(known))) is not None:
             return Column(days, unit=DATE)
         texts, units = without_units(texts, known)
         if len(units) > 1 and (must_be or len(texts) > _MOST_CODES):
@@ -141,13 +160,14 @@ def _as_numbers(
     values = np.array(numbers, dtype=np.float64)
     if not is_word.any():
         return Column(values, unit="".join(units))
-    counts, is_value = np.bincount(codes, minlength=len(texts)), ~np.isnan(values)
-    words, others = counts[is_word].sum(), counts[is_value].sum()
-    are_few = words <= max(1, _STRAY_SHARE * (words + others)) and others
+    counts, is_value = np.bincount(words.codes, minlength=len(texts)), ~np.isnan(values)
+    strays, others = counts[is_word].sum(), counts[is_value].sum()
+    are_few = strays <= max(1, _STRAY_SHARE * (strays + others)) and others
     are_many = is_value.sum() > max(_MOST_CODES, is_word.sum())
     only_odd_numbers = all(_is_number(texts[code]) for code in np.flatnonzero(is_word))
     if must_be or are_few or are_many or only_odd_numbers:
-        _refuse_words(cells, name, is_word[codes], texts[codes[is_word[codes]][0]])
+        cause = _why_no_number(texts[is_word.argmax()], cells.dialect.decimal)
+        words.refuse(is_word, f"{cause}, or name the column in data.ignore or data.categorical")
     return None
 
 
@@ -169,18 +189,13 @@ def _is_number(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in NUMBERS.values())
 
 
-def _refuse_words(cells: Cells, name: str, rows: np.ndarray, first: str) -> None:
-    if _is_number(first) and cells.dialect.decimal is None:
-        cause = "may have a decimal comma or a thousands separator. Set data.decimal=comma or point"
-    elif _is_number(first):
-        mark = "commas" if cells.dialect.decimal == "," else "points"
-        cause = f"is no number in a file of decimal {mark}. Correct it"
-    else:
-        cause = "is a word among numbers. Correct it, list it in data.missing"
-    raise DminimaxError(
-        f"{cells.place(rows, name)}: {first[:60]!r} {cause}, or name the column in data.ignore or "
-        "data.categorical"
-    )
+def _why_no_number(text: str, decimal: str | None) -> str:
+    if not _is_number(text):
+        return "is a word among numbers. Correct it, list it in data.missing"
+    if decimal is None:
+        return "may have a decimal comma or a thousands separator. Set data.decimal=comma or point"
+    mark = "commas" if decimal == "," else "points"
+    return f"is no number in a file of decimal {mark}. Correct it"
 
 
 def _refuse_wild(cells: Cells, columns: dict[str, Column], stated: Stated) -> None:

@@ -18,11 +18,11 @@ class Corpus:
 
     origin: str
     """The file, folder or function to name in messages."""
-    train: Samples
-    test: Samples | None = None
+    parts: list[Samples]
+    """The training samples, and then any for testing."""
     test_origin: str | None = None
     """Set where the test data is a file of its own, which several nodes may share."""
-    class_names: list[str]
+    class_names: list[str] = field(default_factory=lambda: [UNLABELLED])
     group_names: list[str] | None = None
     site_names: list[str] | None = None
     bounded: bool = False
@@ -39,6 +39,14 @@ class Corpus:
     """By the name of its column."""
     notes: list[str] = field(default_factory=list)
     """What was skipped or looks odd, for the user to be told."""
+
+    @property
+    def train(self) -> Samples:
+        return self.parts[0]
+
+    @property
+    def test(self) -> Samples | None:
+        return self.parts[1] if self.parts[1:] else None
 
     @property
     def has_public_classes(self) -> bool:

@@ -40,8 +40,7 @@ def from_datasets(
     labels = [part.annotations[0] for part in parts] if train.annotations else []
     if task == "regression" or (task is None and labels and _are_targets(labels[0])):
         columns["targets"], labels = _targets(labels, datasets[0], train.inputs, origin), []
-    class_names, columns["labels"] = [UNLABELLED], [np.zeros(len(each)) for each in datasets]
-    listed = None
+    class_names, listed = [UNLABELLED], None
     if labels:
         class_names, columns["labels"] = _number(labels, origin)
         listed = _own_names(datasets[0], labels[0], len(class_names))
@@ -56,19 +55,13 @@ def from_datasets(
         kind(part.inputs, dataset=datasets[i], **{name: each[i] for name, each in columns.items()})
         for i, part in enumerate(parts)
     ]
+    annotated = zip(("classes", "groups"), *(part.annotations for part in parts), strict=False)
     return Corpus(
         origin=origin,
-        train=samples[0],
-        test=samples[1] if len(samples) == 2 else None,
+        parts=samples,
         class_names=listed or class_names,
         has_numbered_classes=listed is not None,
-        indexed=tuple(
-            key
-            for key, *own in zip(
-                ("classes", "groups"), *(p.annotations for p in parts), strict=False
-            )
-            if _are_indices([*set().union(*own)])
-        ),
+        indexed=tuple(key for key, *own in annotated if _are_indices([*set().union(*own)])),
         bounded=all(part.bounded for part in parts),
         **names,
     )
@@ -141,7 +134,7 @@ def _read(dataset: Any, origin: str) -> _Part:
         items.item(0)  # checks the kind of its labels
         inputs = _as_input(dataset.tensors[0], origin, batched=True)
         annotations = [column.flatten().tolist() for column in dataset.tensors[1:]]
-        return _Part(inputs, annotations, _is_image(inputs[0]) and _in_unit_range(inputs))
+        return _Part(inputs, annotations, _are_images(inputs))
     probes = spread(len(dataset), _PROBES)
     probed = _scan(items, probes)
     if items.fields == 1 or len(probes) == len(dataset):
@@ -156,20 +149,18 @@ def _scan(items: _Arrays, rows: np.ndarray) -> _Part:
     bounded, annotations = True, []
     for row in rows.tolist():
         values, annotation = items.item(row)
-        bounded = bounded and _is_image(values) and _in_unit_range(values)
+        bounded = bounded and _are_images(values[None])
         annotations.append(annotation)
     return _Part(items, [list(column) for column in zip(*annotations, strict=True)], bounded)
 
 
 def _check_indexable(dataset: Any, origin: str) -> None:
-    indexable = hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")
+    is_unfit = isinstance(dataset, IterableDataset | str | dict | torch.Tensor | np.ndarray)
     if hasattr(dataset, "to_csv") and hasattr(dataset, "iloc"):
         raise DminimaxError(
             f"{origin} is a DataFrame, not a Dataset; save it with to_csv, and read it as a table"
         )
-    if not indexable or isinstance(
-        dataset, IterableDataset | str | dict | torch.Tensor | np.ndarray
-    ):
+    if is_unfit or not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
         raise DminimaxError(
             f"{origin} must return a Dataset with __len__ and __getitem__, such as "
             f"TensorDataset(inputs, labels), or a (train, test) pair; got {type(dataset).__name__}"
@@ -215,12 +206,8 @@ def _as_array(value: Any, kinds: str) -> np.ndarray:
     return values
 
 
-def _is_image(values: np.ndarray) -> bool:
-    return values.ndim == 3
-
-
-def _in_unit_range(values: np.ndarray) -> bool:
-    return bool(values.min() >= 0 and values.max() <= 1)
+def _are_images(batch: np.ndarray) -> bool:
+    return bool(batch.ndim == 4 and batch.min() >= 0 and batch.max() <= 1)
 
 
 def _are_indices(labels: list[Any]) -> bool:

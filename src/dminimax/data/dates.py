@@ -2,12 +2,10 @@
 
 import datetime
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
-from dminimax.data.cells import Cells
-from dminimax.errors import DminimaxError
+from dminimax.data.cells import Words
 
 DATE = "date"  # the unit
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
@@ -28,46 +26,42 @@ _EPOCH = datetime.date(1970, 1, 1)
 _CERTAIN_UNTIL, _CERTAIN_FROM = 40, 69  # years of two digits
 
 
-def read_dates(
-    cells: Cells, name: str, codes: np.ndarray, texts: Sequence[str], known: np.ndarray
-) -> np.ndarray | None:
+def read_dates(words: Words, known: np.ndarray) -> np.ndarray | None:
     """For each of the texts, or None if they are no dates. `known` marks those with a value."""
+    codes, texts, dialect = words.codes, words.texts, words.cells.dialect
     found = [next(filter(None, (each.fullmatch(t) for each in _SPELLINGS)), None) for t in texts]
     is_date = np.array([each is not None for each in found])
     if not is_date.any() or is_date[codes].sum() < _LEAST_SHARE * known[codes].sum():
         return None
 
-    def refuse(code: int, cause: str) -> DminimaxError:
-        return DminimaxError(
-            f"{cells.place(codes == code, name)}: {texts[code][:60]!r} {cause}, or name the "
-            "column in data.ignore or data.categorical"
-        )
+    def refuse(code: int, cause: str) -> None:
+        words.refuse(code, f"{cause}, or name the column in data.ignore or data.categorical")
 
     for code in np.flatnonzero(known & ~is_date).tolist():
-        raise refuse(code, "is a word among dates. Correct it or leave the cell empty")
+        refuse(code, "is a word among dates. Correct it or leave the cell empty")
     parts = {code: each.groupdict() for code, each in enumerate(found) if each}
     pairs = {c: (int(p["one"]), int(p["two"])) for c, p in parts.items() if "one" in p}
     orders = {("day_first", "month_first")[a <= 12] for a, b in pairs.values() if max(a, b) > 12}
-    if cells.dialect.dates is None and len(orders) == 1:
-        cells.dialect.dates = orders.pop()
-    for code in (c for c, (a, b) in pairs.items() if a != b and cells.dialect.dates is None):
+    if dialect.dates is None and len(orders) == 1:
+        dialect.dates = orders.pop()
+    for code in (c for c, (a, b) in pairs.items() if a != b and dialect.dates is None):
         choice = "data.dates=day_first or data.dates=month_first"
-        raise refuse(code, f"is a date that may have its day or its month first. Add {choice}")
+        refuse(code, f"is a date that may have its day or its month first. Add {choice}")
     days, hours = np.full(len(texts), np.nan), _shares_of_a_day([p["time"] for p in parts.values()])
     for code, part in parts.items():
         if code in pairs:
-            day, month = pairs[code][:: -1 if cells.dialect.dates == "month_first" else 1]
+            day, month = pairs[code][:: -1 if dialect.dates == "month_first" else 1]
         else:
             day, word = int(part["day"]), part["month"].lower()
             month = int(word) if word.isdigit() else _MONTHS.index(word) + 1
         if _CERTAIN_UNTIL < (year := int(part["year"])) < _CERTAIN_FROM:
-            raise refuse(code, "is a date that may be of either century. Write its year in full")
+            refuse(code, "is a date that may be of either century. Write its year in full")
         year += 0 if year > 99 else 2000 if year <= _CERTAIN_UNTIL else 1900
         try:
             days[code] = (datetime.date(year, month, day) - _EPOCH).days + hours[part["time"]]
         except (KeyError, ValueError):
-            order = f" under data.dates={cells.dialect.dates}" * (code in pairs)
-            raise refuse(code, f"is no date{order}. Correct it") from None
+            order = f" under data.dates={dialect.dates}" * (code in pairs)
+            refuse(code, f"is no date{order}. Correct it")
     return days
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dminimax.data import agreement, census
+from dminimax.data import agreement, census, scaling
 from dminimax.data.agreement import Agreement, Channels
 from dminimax.data.corpus import Corpus
 from dminimax.data.loading import load
@@ -23,8 +23,7 @@ from dminimax.data.partitions import (
 )
 from dminimax.data.schema import Schema, conform, describe, require_fit, unite
 from dminimax.data.shards import Shards, Splits
-from dminimax.data.sharing import release_of_names, shareable
-from dminimax.data.standardisation import encoded, moments_of, pool, standardisation
+from dminimax.data.standardisation import standardisation
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, options_of
 from dminimax.settings.randomness import derive_seed
@@ -36,7 +35,8 @@ _PATHS = ("path", "test_path")
 class _Dealt(NamedTuple):
     pooled: Splits
     owned: list[np.ndarray]
-    by_node: dict[int, Splits]
+    parts: list[Splits]
+    hosted: dict[int, Splits]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,42 +85,36 @@ class Distribution:
                 site = partition.column if isinstance(partition, ByColumn) else None
                 corpus = loaded or load(source, options, self.seed, site=site, known=self.known)
             shards = self._pooled(corpus, partition)
+        with self.channels.together():
+            shards = shards.encoded()
         return shards.grouped_by_node() if self.groups_are_nodes else shards
 
     def _pooled(self, corpus: Corpus, split: Split) -> Shards:
-        with self.channels.together() as round_:
+        with self.channels.together():
             schema = unite([describe(corpus, self.known)], self.known)
-            dealt = self._dealt(corpus, split, schema)
-            shards = self._counted(dealt, schema, corpus.site_names)
-            round_.mine = [shards.identity]
-        for rank, identity in enumerate(round_.all):
-            if identity != round_.all[0]:
+            shards = self._counted(self._dealt(corpus, split, schema), schema, corpus.site_names)
+        for rank, identity in enumerate(identities := self.channels.gather(shards.identity)):
+            if identity != identities[0]:
                 raise DminimaxError(
                     f"processes 0 and {rank} loaded different data from {corpus.origin}: give "
                     "every host the same copy, or each node its own files with partition=local"
                 )
-        if self.channels.noise or self.channels.earlier:
-            # Under privacy, the model must say no more of the rows than if they were apart.
-
-            def hosted(names: Schema | Encoding) -> dict[int, Splits]:
-                by_node = self._dealt(corpus, split, names).by_node
-                return {node: by_node[node] for node in self.hosted}
-
-            agreed = self._agreed({0: corpus} if 0 in self.hosted else {}, hosted)
-            encoding = Encoding.read(agreed["encoding"], "the sites' encoding")
-            dealt = self._dealt(corpus, split, encoding)
-            shards = replace(
-                shards,
-                encoding=encoding,
-                measured=None,
-                everybody=agreed["everybody"],
-                terms=self._terms(hosted(encoding), encoding, agreed),
-                notes=shards.notes + agreed.get("notes", []),
-            )
-        with self.channels.together():
-            parts = [dealt.pooled, *(dealt.by_node[node] for node in self.hosted)]
-            pooled, *by_node = _encoded(parts, shards.encoding)
-        return replace(shards, by_node=dict(zip(self.hosted, by_node, strict=True)), pooled=pooled)
+        if not (self.channels.noise or self.channels.earlier):
+            return shards
+        # Under privacy, the model must say no more of the rows than if they were apart.
+        corpora = {0: corpus} if 0 in self.hosted else {}
+        agreed, encoding = self._agreed(corpora, lambda own: self._dealt(corpus, split, own).hosted)
+        dealt = self._dealt(corpus, split, encoding)
+        return replace(
+            shards,
+            by_node=dealt.hosted,
+            pooled=dealt.pooled,
+            encoding=encoding,
+            measured=None,
+            everybody=agreed["everybody"],
+            terms=self._terms(dealt.hosted, encoding, agreed),
+            notes=shards.notes + agreed.get("notes", []),
+        )
 
     def _dealt(self, corpus: Corpus, split: Split, names: Schema | Encoding) -> _Dealt:
         if corpus.train.targets is not None and follows_labels(split):
@@ -134,32 +128,32 @@ class Distribution:
         with options_of("partition"):
             keys = train.labels if train.sites is None else train.sites
             owned = assign(split, keys, self.nodes, _rng(self.seed, "partition"))
-        by_node = {
-            node: {name: samples.share(node, self.nodes) for name, samples in pooled.items()}
+        parts = [
+            {name: samples.share(node, self.nodes) for name, samples in pooled.items()}
             | {"train": train.subset(indices)}
             for node, indices in enumerate(owned)
-        }
-        return _Dealt(pooled, owned, by_node)
+        ]
+        return _Dealt(pooled, owned, parts, {node: parts[node] for node in self.hosted})
 
     def _counted(self, dealt: _Dealt, schema: Schema, sites: list[str] | None) -> Shards:
-        """With no samples yet."""
-        train, parts, table, target = dealt.pooled["train"], dealt.by_node.values(), None, None
+        train, parts, table, target = dealt.pooled["train"], dealt.parts, None, None
         counts = [census.count(splits, schema) for splits in parts]
-        histograms = [{key: each[key] for key in each if key != "cells"} for each in counts]
-        census.check_held_out(schema, sums := census.totals(counts, [*histograms[0]], np.asarray))
+        sums = census.checked_totals(schema, counts, np.asarray)
+        histograms = [{key: each[key] for key in sums} for each in counts]
         if schema.columns:
-            own = agreement.own_moments({"train": replace(train, targets=None)}, schema.columns)
-            table = standardisation(*pool([own]), schema.columns)
+            moments = scaling.moments_of(replace(train, targets=None), schema.columns)
+            table = standardisation(*scaling.pool([moments]), schema.columns)
         arrays = [np.concatenate(dealt.owned), train.labels, dealt.pooled["test"].labels]
         if train.targets is not None:
-            mean, scale = pool([[moments_of(own["train"].targets.ravel())] for own in parts])
+            mean, scale = scaling.pool([scaling.moments_of(own["train"], {}) for own in parts])
             target, arrays = {"mean": mean.item(), "scale": scale.item()}, [*arrays, train.targets]
         encoding, measured = census.encoding_from(schema, table, target, len(train), self.known)
         counts = [self._with_groups(node, each) for node, each in enumerate(counts)]
         keys, size = train.sites if sites else train.labels, len(sites or schema.class_names)
         owners = np.stack([np.bincount(keys[own], minlength=size) for own in dealt.owned])
         return Shards(
-            by_node={},
+            by_node=dealt.hosted,
+            pooled=dealt.pooled,
             encoding=encoding,
             measured=measured,
             everybody=census.members_facts(counts, self.weighting, None)
@@ -184,30 +178,26 @@ class Distribution:
 
         def split(names: Schema | Encoding) -> dict[int, Splits]:
             by_node = {n: self._splits(conform(own, names), n) for n, own in corpora.items()}
-            for node, own in by_node.items():
-                if shares_test_file:
-                    own["test"] = own["test"].share(node, self.nodes)
+            for node, own in by_node.items() if shares_test_file else ():
+                own["test"] = own["test"].share(node, self.nodes)
             return by_node
 
-        agreed = self._agreed(corpora, split)
-        encoding = Encoding.read(agreed["encoding"], "the sites' encoding")
-        with channels.together() as round_:
+        agreed, encoding = self._agreed(corpora, split)
+        with channels.together():
             notes = {n: require_fit(own, encoding, is_site=True) for n, own in corpora.items()}
             by_node, counts = split(encoding), {}
             for node, own in by_node.items():
                 counts[node], origin = census.count(own, encoding), corpora[node].origin
                 notes[node] += agreement.odd_columns(own, agreed, origin, channels.min_rows)
-                round_.mine += [(node, counts[node], notes[node])] * (not channels.is_apart)
-            ready = dict(zip(by_node, _encoded([*by_node.values()], encoding), strict=True))
-        for node, *told in round_.all:
-            counts[node], notes[node] = told
+        for theirs, told in channels.gather(({}, {}) if channels.is_apart else (counts, notes)):
+            counts, notes = counts | theirs, notes | told
         sums = census.totals([*counts.values()], [*counts[self.hosted[0]]], np.asarray)
         totals = [agreed["everybody"][key] for key in ("class_counts", "group_counts")]
         said = [*(note for node in sorted(notes) for note in notes[node]), *agreed.get("notes", [])]
         # A site's resume has no census, so it compares its own data in place of the network's.
         measured = None if channels.has_own_disk else agreed.get("measured")
         return Shards(
-            by_node=ready,
+            by_node=by_node,
             encoding=encoding,
             measured=measured and Encoding.read(measured, "the sites' encoding"),
             everybody=agreed["everybody"],
@@ -224,40 +214,18 @@ class Distribution:
 
     def _agreed(
         self, corpora: Mapping[int, Corpus], split: Callable[[Schema], dict[int, Splits]]
-    ) -> Agreement:
-        channels, known, noise = self.channels, self.known, self.channels.noise
+    ) -> tuple[Agreement, Encoding]:
+        channels, known = self.channels, self.known
 
         def reach() -> Agreement:
-            if noise is not None:  # a site that comes later must not spend ε on names
-                channels.across(None)
-            with channels.together():
-                noisy = None
-                if noise is not None and corpora:
-                    noisy = (noise, *release_of_names(next(iter(corpora.values())), known, noise))
-                own = {
-                    node: shareable(
-                        describe(corpus, known), corpus, known, channels.min_rows, noisy
-                    )
-                    for node, corpus in corpora.items()
-                }
-            schema, *schemas = agreement.united(own, known, channels)
-            if schemas[1:] and schemas[1].origin == schema.origin and not channels.has_own_disk:
-                raise DminimaxError(
-                    f"every node would train on {schema.origin}: put {_NODE} in data.path"
-                )
+            schema = agreement.united(corpora, known, channels)
             with channels.together():
                 by_node = split(schema)
-            return agreement.reach(
-                schema,
-                by_node,
-                self._terms(by_node, schema),
-                self.nodes,
-                self.weighting,
-                known,
-                channels,
-            )
+            terms, nodes, weighting = self._terms(by_node, schema), self.nodes, self.weighting
+            return agreement.reach(schema, by_node, terms, nodes, weighting, known, channels)
 
-        return channels.settle(lambda: channels.earlier or reach())
+        agreed = channels.settle(lambda: channels.earlier or reach())
+        return agreed, Encoding.read(agreed["encoding"], "the sites' encoding")
 
     def _terms(
         self,
@@ -268,19 +236,9 @@ class Distribution:
         counts = {node: census.count(splits, names) for node, splits in by_node.items()}
         sizes, noise = {n: len(own["train"]) for n, own in by_node.items()}, self.channels.noise
         if noise is not None and agreed and not noise.kept:  # it came later, and releases nothing
-            facts = agreed["everybody"]
-            shares = (
-                facts["class_shares"],
-                facts["group_shares"],
-                np.ravel(facts["cell_shares"] or []),
-            )
-            counts = {
-                node: {
-                    key: np.multiply(size, each).tolist()
-                    for key, each in zip(("labels", "groups", "cells"), shares, strict=True)
-                }
-                for node, size in sizes.items()
-            }
+            shares = {"labels": "class_shares", "groups": "group_shares", "cells": "cell_shares"}
+            facts = {key: np.ravel(agreed["everybody"][name] or []) for key, name in shares.items()}
+            counts = {n: {key: (sizes[n] * facts[key]).tolist() for key in facts} for n in sizes}
         elif noise is not None:
             counts = agreement.noisy_counts(counts, noise)
         return {node: self._with_groups(node, each, sizes[node]) for node, each in counts.items()}
@@ -294,12 +252,14 @@ class Distribution:
         return counts | {"groups": [own * (n == node) for n in range(self.nodes)], "cells": []}
 
     def _splits(self, corpus: Corpus, *node: int) -> Splits:
-        splits = {"train": corpus.train} | ({} if corpus.test is None else {"test": corpus.test})
+        splits = dict(zip(("train", "test"), corpus.parts, strict=False))
         shares = (("test", 0.2, "hold out"), ("validation", self.validation, "validate"))
         for name, share, purpose in shares:
             if name not in splits and share is not None:
                 train, is_first = splits["train"], self.known and self.known.has_first_split
-                strata, groups = train.strata, None if is_first else train.groups
+                is_by_class = train.targets is None or train.groups is None
+                strata = train.labels if is_by_class else train.groups
+                groups = None if is_first else train.groups
                 if not self.is_stratified:
                     strata, groups = np.zeros_like(strata), None
                 kept, held = hold_out(strata, _rng(self.seed, *node, purpose), share, groups)
@@ -332,16 +292,9 @@ def options_of_node(options: Mapping[str, Any], node: int) -> dict[str, Any]:
 def _fingerprint(by_node: Mapping[int, Splits], encoding: Encoding) -> str:
     kinds = encoding.standardisation["columns"] if encoding.standardisation else {}
     (splits,) = by_node.values()
-    moments = [f"{value:.6g}" for value in np.ravel(agreement.own_moments(splits, kinds))]
+    moments = [f"{value:.6g}" for value in np.ravel(scaling.moments_of(splits["train"], kinds))]
     return census.fingerprint(encoding, (census.count(splits, encoding), moments))
 
 
 def _rng(*key: int | str) -> np.random.Generator:
     return np.random.default_rng(derive_seed(*key))
-
-
-def _encoded(parts: list[Any], encoding: Encoding) -> list[Splits]:
-    if encoding.standardisation is None:
-        return parts
-    done = iter(encoded([each for own in parts for each in own.values()], encoding.standardisation))
-    return [{name: next(done) for name in own} for own in parts]

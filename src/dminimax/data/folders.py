@@ -3,10 +3,11 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from dminimax.data.corpus import UNLABELLED, Corpus, existing_path
-from dminimax.data.images import SUFFIXES, ImageFiles, ImageFormat
+from dminimax.data.images import SUFFIXES, ImageFiles
 from dminimax.data.names import in_order, positions
 from dminimax.data.pixel_cache import cached_pixels
 from dminimax.data.samples import Samples
@@ -39,20 +40,14 @@ def folder(
     class_names = in_order(name for listing in listings for name in listing.values())
     if _known and _known.shape and _known.reads_images and _known.shape[0] in (1, 3):
         channels, size = channels or _known.shape[0], size or _known.shape[1:]
-    image_format = ImageFormat.choose(list(listings[0]), size, channels)
-    streamed = sum(map(len, listings)) * math.prod(image_format.shape) > memory_mb * 2**20
+    first = ImageFiles.of(list(listings[0]), size, channels)
+    streamed = sum(map(len, listings)) * math.prod(first.format) > memory_mb * 2**20
     parts = []
     for part, listing in zip(roots, listings, strict=True):
-        files = ImageFiles(list(listing), image_format)
+        files = replace(first, files=list(listing))
         inputs = files if streamed else cached_pixels(part, files) if cache else files.read_all()
         parts.append(Samples(inputs, positions(listing.values(), class_names)))
-    return Corpus(
-        origin=str(root),
-        train=parts[0],
-        test=parts[1] if len(parts) == 2 else None,
-        class_names=class_names,
-        bounded=True,
-    )
+    return Corpus(origin=str(root), parts=parts, class_names=class_names, bounded=True)
 
 
 def images_under(root: Path) -> list[str]:

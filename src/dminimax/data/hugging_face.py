@@ -103,12 +103,10 @@ def _from_images(parts: dict[str, Any], column: str, roles: Roles) -> Corpus:
         tables.append(from_frame(origin, named.assign(**{column: np.arange(len(named))})))
     roles.stated.numeric.append(column)
     corpus = from_cells(tables, roles)
-    samples = {}
-    for name, cells, part in zip(("train", "test"), tables, parts.values(), strict=False):
-        images = from_datasets(_Images(part.select_columns(column)), str(cells.path)).train.inputs
-        rows = cells.frame[column].to_numpy()
-        samples[name] = replace(getattr(corpus, name), inputs=images, rows=rows)
-    return replace(corpus, bounded=True, **samples)
+    for samples, cells, part in zip(corpus.parts, tables, parts.values(), strict=True):
+        images = from_datasets(_Images(part.select_columns(column)), str(cells.path))
+        samples.inputs, samples.rows = images.train.inputs, cells.frame[column].to_numpy()
+    return replace(corpus, bounded=True)
 
 
 class _Images:

@@ -9,6 +9,7 @@ from typing import Annotated
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from pydantic import Field
+from typing_extensions import Self
 
 from dminimax.data.samples import spread
 from dminimax.errors import DminimaxError, OptionError
@@ -21,40 +22,54 @@ _PROBES = 64  # images opened to tell whether a set is grey
 
 
 @dataclass(frozen=True)
-class ImageFormat:
-    shape: tuple[int, int, int]
+class ImageFiles:
+    files: list[str]
+    format: tuple[int, int, int]
+    """Channels, height and width."""
     sized_by: str | None
     """The image whose size all must have, unless the user chose a size."""
     must_be_grey: bool
     """Colour is never dropped unless the user asked for that."""
 
     @classmethod
-    def choose(
-        cls, files: list[str], size: int | Sequence[int] | None, channels: int | None
-    ) -> "ImageFormat":
+    def of(cls, files: list[str], size: int | Sequence[int] | None, channels: int | None) -> Self:
         if isinstance(channels, bool | float) or channels not in (None, 1, 3):
             raise OptionError(f"channels must be 1 or 3, not {channels!r}")
         probes = (files[place] for place in spread(len(files), _PROBES))
         grey = channels is None and all(map(_is_grey_file, probes))
         height, width = _size_of(files[0]) if size is None else _checked_size(size)
-        shape = channels or (1 if grey else 3), height, width
-        return cls(shape, files[0] if size is None else None, grey)
+        channels = channels or (1 if grey else 3)
+        return cls(files, (channels, height, width), files[0] if size is None else None, grey)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self.files), *self.format
+
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+        images = np.empty((len(rows), *self.format), dtype=np.uint8)
+        for position, row in enumerate(rows.tolist()):
+            images[position] = self.read(self.files[row])
+        return images
+
+    def read_all(self) -> np.ndarray:
+        return self[np.arange(len(self.files))]
 
     def read(self, file: str) -> np.ndarray:
-        channels, height, width = self.shape
+        channels, height, width = self.format
         with _opened(file) as stored:
             if not self.sized_by:  # a JPEG decodes far faster at a half, quarter or eighth
                 stored.draft(None, (2 * max(height, width),) * 2)
             image = _upright(stored)
             self._check(image, file)
-            image = _with_channels(image, channels)
+            if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
+                image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            image = image.convert("L" if channels == 1 else "RGB")
             if image.size != (width, height):
                 image = ImageOps.fit(image, (width, height))
-            pixels = np.frombuffer(image.tobytes(), dtype=np.uint8)
-        return pixels.reshape(height, width, channels).transpose(2, 0, 1)
+        return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
     def _check(self, image: Image.Image, file: str) -> None:
-        _, height, width = self.shape
+        _, height, width = self.format
         if self.sized_by and image.size != (width, height):
             raise DminimaxError(
                 f"{file} is {image.width}×{image.height} pixels, but {self.sized_by} is "
@@ -64,25 +79,6 @@ class ImageFormat:
             raise DminimaxError(f"{file} is in colour, among grey images: set data.channels=1 or 3")
         if image.mode == "F":
             raise DminimaxError(f"{file} has floating-point pixels: save it with 8 or 16 bits")
-
-
-@dataclass(frozen=True)
-class ImageFiles:
-    files: list[str]
-    format: ImageFormat
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return len(self.files), *self.format.shape
-
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        images = np.empty((len(rows), *self.format.shape), dtype=np.uint8)
-        for position, row in enumerate(rows.tolist()):
-            images[position] = self.format.read(self.files[row])
-        return images
-
-    def read_all(self) -> np.ndarray:
-        return self[np.arange(len(self.files))]
 
 
 @contextmanager
@@ -104,13 +100,6 @@ def _upright(image: Image.Image) -> Image.Image:
     """Cameras store a turned picture as it was sensed, with a tag."""
     turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) != 1
     return (ImageOps.exif_transpose(image) or image) if turned else image
-
-
-def _with_channels(image: Image.Image, channels: int) -> Image.Image:
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    mode = "L" if channels == 1 else "RGB"
-    return image if image.mode == mode else image.convert(mode)
 
 
 def _is_grey(image: Image.Image) -> bool:

@@ -4,7 +4,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, get_args
 
 from dminimax.data.corpus import Corpus, Task
@@ -21,32 +21,24 @@ TRAINERS_OWN = ("_site", "_known", "_picks")
 _LISTS = {"classes": ("labels", "class_names"), "groups": ("groups", "group_names")}
 
 
-@dataclass
-class Round:
-    mine: list[Any] = field(default_factory=list)
-    all: list[Any] = field(default_factory=list)
-
-
 @contextmanager
-def together(gather: Gather, *, keeps_errors: bool = False) -> Iterator[Round]:
-    """End the block with one gather: of every process's `mine` into `all`, or of a failure.
+def together(gather: Gather, *, keeps_errors: bool = False) -> Iterator[None]:
+    """End the block with a gather, so that all processes fail if one does.
 
     With `keeps_errors` the others are not told the message, which may quote a cell.
     """
-    round_, failure, cause = Round(), None, None
+    failure, cause = None, None
     try:
-        yield round_
+        yield
     except Exception as error:  # whatever it is, the other processes are waiting
         failure, cause = _explain(error), error
-    replies = gather((failure and ("kept" if keeps_errors else failure), round_.mine))
+    replies = gather(failure and ("kept" if keeps_errors else failure))
     if keeps_errors and failure:
         raise DminimaxError(failure) from cause
-    for rank, (theirs, values) in enumerate(replies):
+    for rank, theirs in enumerate(replies):
         if theirs is not None:
-            raise (
-                FailedElsewhere(f"rank {rank}") if keeps_errors else DminimaxError(theirs)
-            ) from cause
-        round_.all += values
+            shared = FailedElsewhere(f"rank {rank}") if keeps_errors else DminimaxError(theirs)
+            raise shared from cause
 
 
 def load(
@@ -68,13 +60,12 @@ def load(
     parameters, own = inspect.signature(source).parameters, dict(options)
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     task = own.get("task") if own.get("task") in get_args(Task) else None
+    untaken = [key for key in ("task", *_LISTS) if key not in parameters and not takes_any]
+    listed = {key: own.pop(key) for key in untaken if key in own}
     # Seeded, so that a user's random_split or generated data is the same on every process.
     with options_of("data"), borrowed_generators(seed, "load", str(node)):
-        if "task" in own and "task" not in parameters and not takes_any:
-            check("task", own.pop("task"), Task)
-        listed = {
-            k: own.pop(k) for k in _LISTS if k in own and k not in parameters and not takes_any
-        }
+        if "task" in listed:
+            check("task", listed.pop("task"), Task)
         ours = dict(zip(TRAINERS_OWN, (site, known, picks), strict=True))
         corpus = source(**own, **{key: ours[key] for key in ours if key in parameters})
         if not isinstance(corpus, Corpus):
@@ -97,14 +88,9 @@ def _with_listed(corpus: Corpus, key: str, given: list[str]) -> Corpus:
         raise DminimaxError(f"data.{key} has no effect: {corpus.origin} has no {key}")
     if (places := positions(own, listed)).min() < 0:
         raise DminimaxError(f"{corpus.origin} has {own[places.argmin()]!r}, which data.{key} lacks")
-    parts = {"train": corpus.train, "test": corpus.test}
-    changes: dict[str, Any] = {
-        name: replace(part, **{field: places[getattr(part, field)]})
-        for name, part in parts.items()
-        if part is not None
-    }
-    changes |= {names: listed, f"has_stated_{key}": True}
-    return replace(corpus, **changes)
+    parts = [replace(part, **{field: places[getattr(part, field)]}) for part in corpus.parts]
+    changes: dict[str, Any] = {names: listed, f"has_stated_{key}": True}
+    return replace(corpus, parts=parts, **changes)
 
 
 def _explain(error: Exception) -> str:

@@ -82,6 +82,12 @@ def unpunctuated(name: str) -> str:
     return name.rstrip(".,;:!").strip("\"'“”‘’ ").rstrip(".,;:!") or name
 
 
+def listed(names: Sequence[object], most: int = 30, noun: str = "") -> str:
+    """For a message."""
+    more = f" and {len(names) - most:,} more{noun}" * (len(names) > most)
+    return ", ".join(n if n.isprintable() else repr(n) for n in map(str, names[:most])) + more
+
+
 def are_measurements(names: Iterable[str]) -> bool:
     return sum(bool((as_number(name) or 0) % 1) for name in names) > _MOST_FRACTIONS
 

@@ -12,14 +12,14 @@ from dminimax.data.cells import Cells, Dialect, from_frame
 from dminimax.data.columns import Columns
 from dminimax.data.corpus import Corpus, existing_path
 from dminimax.data.folders import images_under
-from dminimax.data.images import ImageFiles, ImageFormat
-from dminimax.data.samples import Inputs, Samples
+from dminimax.data.images import ImageFiles
+from dminimax.data.samples import Samples
 from dminimax.data.schema import check_table, conform, describe, require_fit, table_notes, unite
 from dminimax.data.sparse import libsvm
-from dminimax.data.standardisation import encoded
+from dminimax.data.standardisation import matrix_of
 from dminimax.data.table_files import Reader
 from dminimax.data.tables import Roles, inputs_of
-from dminimax.data.tokens import describe_tokenizer, load_tokenizer, require_same_tokens
+from dminimax.data.tokens import describe_tokenizer, require_same_tokens
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 
@@ -33,9 +33,11 @@ def in_terms_of(corpus: Corpus, known: Encoding) -> tuple[Samples, list[str]]:
     """Its test samples, or all of them if it has no test set, and the notes on them."""
     if corpus.test is not None:
         origin = corpus.test_origin or corpus.origin
-        corpus = replace(corpus, origin=origin, train=corpus.test, test=None)
+        corpus = replace(corpus, origin=origin, parts=[corpus.test])
     notes, samples = require_fit(corpus, known), conform(corpus, known).train
-    return encoded([samples], known.standardisation)[0] if known.standardisation else samples, notes
+    if known.standardisation:
+        samples.inputs = matrix_of(samples.inputs, known.standardisation)
+    return samples, notes
 
 
 class Unlabelled:
@@ -64,20 +66,15 @@ class Unlabelled:
             yield conform(corpus, unite([describe(corpus)], known)).train, {}
         elif known.shape and known.reads_images and isinstance(self._source, str | Path):
             root = Path(self._source).expanduser()
-            files = (
-                [str(root)]
-                if root.is_file()
-                else images_under(existing_path("path", root, folder=True))
-            )
-            names = [
-                str(Path(file).relative_to(root if root.is_dir() else root.parent))
-                for file in files
-            ]
+            if root.is_file():
+                root, files = root.parent, [str(root)]
+            else:
+                files = images_under(existing_path("path", root, folder=True))
+            names = np.array([str(Path(file).relative_to(root)) for file in files], dtype=object)
             self.count = len(files)
-            chosen = ImageFormat.choose(files, known.shape[1:], known.shape[0])
-            yield _samples(ImageFiles(files, chosen)), {"file": np.array(names, dtype=object)}
+            yield Samples(ImageFiles.of(files, known.shape[1:], known.shape[0])), {"file": names}
         else:
-            yield _samples(self._array()), {}
+            yield Samples(self._array()), {}
 
     def _array(self) -> np.ndarray:
         values = None if isinstance(self._source, str | Path) else np.asarray(self._source)
@@ -93,23 +90,21 @@ class Unlabelled:
         given: dict[str, Any] = {key: self._options.get(key) for key in ("text", "tokenizer")}
         missing = self._options.get("missing") if table else None
         roles = Roles("label", known=known, picks=True, missing=missing, **given)
-        tokenizer = roles.text and load_tokenizer(str(roles.tokenizer))
-        if tokenizer:
-            ours = describe_tokenizer(tokenizer, roles.text)
+        if roles.text:
+            ours = describe_tokenizer(roles.loaded_tokenizer, roles.text)
             require_same_tokens(known.text, ours, "the trained model", str(roles.tokenizer))
-        gaps, strays, first, count = Counter[str](), Counter[str](), 0, 0
+        doubts, first, count = Counter[tuple[str, str]](), 0, 0
         for cells in self._cells(roles):
-            samples = _samples(inputs := inputs_of(cells, roles, tokenizer))
+            inputs = inputs_of(cells, roles)
             if table and isinstance(inputs, Columns):
-                own = check_table(str(cells.path), inputs, table)
-                gaps, strays = gaps + Counter(own[0]), strays + Counter(own[1])
-                (samples,) = encoded([samples], table)
+                doubts += check_table(str(cells.path), inputs, table)
+                inputs = matrix_of(inputs, table)
             kept = [cells.require("keep", name) for name in self._keep]
-            yield samples, {name: cells.frame[name].to_numpy() for name in kept}
-            first, count = first or cells.frame.index[0], count + len(samples)
+            yield Samples(inputs), {name: cells.frame[name].to_numpy() for name in kept}
+            first, count = first or cells.frame.index[0], count + len(cells.frame)
         if not count:
             raise DminimaxError(f"{self._source} has no rows under its header")
-        self.notes += table_notes(str(cells.path), gaps, strays)
+        self.notes += table_notes(str(cells.path), doubts)
         if empty := cells.frame.index[-1] - first + 1 - count:
             self.notes.append(f"{cells.path} has {empty:,} empty row(s), which get no prediction")
 
@@ -128,13 +123,7 @@ class Unlabelled:
                 f"the data must be a file or a DataFrame, not {type(source).__name__}"
             )
         frame = source if isinstance(source, pd.DataFrame) else pd.DataFrame({roles.text: source})
-        dialect, starts = (
-            Dialect(reader.mark or ".", reader.dates),
-            range(0, max(1, len(frame)), rows),
-        )
+        dialect = Dialect(reader.mark or ".", reader.dates)
+        starts = range(0, max(1, len(frame)), rows)
         parts = (from_frame("the DataFrame", frame[n : n + rows], dialect, n + 1) for n in starts)
         return map(reader.renamed, parts)
-
-
-def _samples(inputs: Inputs) -> Samples:
-    return Samples(inputs, np.zeros(inputs.shape[0]))

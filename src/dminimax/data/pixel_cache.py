@@ -16,16 +16,12 @@ def cached_pixels(root: Path, images: ImageFiles) -> np.ndarray:
     if len(images.files) < FEWEST_IMAGES:
         return images.read_all()
     try:
-        stats = map(os.stat, images.files)
-        stamps = images.files, [(stat.st_size, stat.st_mtime_ns) for stat in stats]
-        return _load_or_decode(_cache_folder(root), _digest((images.format, stamps)), images)
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        folder = Path(home) / "dminimax" / _digest(str(root.resolve()))
+        stamps = [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, images.files)]
+        return _load_or_decode(folder, _digest((images, stamps)), images)
     except (OSError, RuntimeError):  # no home, a read-only one, or a full disk
         return images.read_all()
-
-
-def _cache_folder(root: Path) -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home) / "dminimax" / _digest(str(root.resolve()))
 
 
 def _load_or_decode(folder: Path, version: str, images: ImageFiles) -> np.ndarray:
@@ -35,17 +31,13 @@ def _load_or_decode(folder: Path, version: str, images: ImageFiles) -> np.ndarra
     file = folder / f"{version}.npy"
     with FileLock(folder / "lock"):
         try:
-            return _mapped(file)
+            return np.asarray(np.load(file, mmap_mode="r"))
         except (FileNotFoundError, EOFError, ValueError):  # absent, or cut short
             pixels = images.read_all()
         for outdated in folder.glob("*.npy"):
             outdated.unlink()
         np.save(file, pixels)
-        return _mapped(file)
-
-
-def _mapped(file: Path) -> np.ndarray:
-    return np.asarray(np.load(file, mmap_mode="r"))
+        return np.asarray(np.load(file, mmap_mode="r"))
 
 
 def _digest(value: object) -> str:

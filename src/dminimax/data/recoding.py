@@ -1,12 +1,11 @@
-"""A site's own names for columns, classes and groups, as the names that all sites share."""
+"""A site's own names for classes and groups, as the names that all sites share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from dminimax.data.cells import Cells
-from dminimax.data.labels import with_point
+from dminimax.data.cells import Cells, Words
 from dminimax.data.names import fold, name_of, positions, unpunctuated
 from dminimax.errors import DminimaxError, OptionError
 
@@ -30,28 +29,16 @@ def spellings(option: str, given: Any) -> Spellings:
     return found
 
 
-def renamed(cells: Cells, columns: Spellings) -> Cells:
-    changes = {
-        own: shared for shared, names in columns.items() for own in map(cells.find, names) if own
-    }
-    names = [changes.get(name, name) for name in cells.frame.columns]
-    folded = list(map(fold, names))
-    for name in (name for name in changes.values() if folded.count(fold(name)) > 1):
-        raise OptionError(f"columns gives {cells.path} two columns called {name!r}")
-    return cells.with_frame(cells.frame.set_axis(names, axis=1)) if changes else cells
-
-
 def recode(cells: Cells, option: str, column: str, mapping: Spellings) -> None:
     """A shared name stands for itself too, unless it is listed under another."""
-    codes, texts = cells.words(column)
+    words = Words(cells, column)
+    codes, texts = words.codes, words.texts
     meant = {name_of(name): name for name in mapping}
     meant |= {name_of(own): name for name, names in mapping.items() for own in names}
-    places = positions((name_of(with_point(text, cells)) for text in texts), list(meant))
-    if _REST not in meant and (rows := places[codes] < 0).any():
-        raise DminimaxError(
-            f"{cells.place(rows, column)}: {texts[codes[rows][0]][:60]!r} is not among "
-            f"data.{option}; add it, or add '*' to the name that takes all other values"
-        )
+    places = positions(words.names, list(meant))
+    if _REST not in meant:
+        remedy = "add it, or add '*' to the name that takes all other values"
+        words.refuse(places < 0, f"is not among data.{option}; {remedy}")
     if option == "classes" and len(used := np.unique(codes)) > 1 and (places[used] < 0).all():
         raise DminimaxError(
             f"in {cells.path}, '*' would make every row {meant[_REST]!r}, though {column} has "
@@ -63,9 +50,7 @@ def recode(cells: Cells, option: str, column: str, mapping: Spellings) -> None:
 
 def crossed(cells: Cells, columns: Sequence[str], name: str) -> Cells:
     """With one more column, that has each row's values of these."""
-    parts = []
-    for codes, texts in (cells.words(cells.require("group", column)) for column in columns):
-        names = [unpunctuated(name_of(with_point(text, cells))) for text in texts]
-        parts.append(np.array(names, dtype=object)[codes])
+    crossing = [Words(cells, cells.require("group", column)) for column in columns]
+    parts = [np.array([*map(unpunctuated, own.names)], dtype=object)[own.codes] for own in crossing]
     joined = [" & ".join(values) for values in zip(*parts, strict=True)]
     return cells.with_frame(cells.frame.assign(**{name: joined}))

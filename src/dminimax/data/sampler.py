@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
@@ -44,10 +45,7 @@ class Sampler:
         as_items: bool = False,
         part: tuple[int, int] = (0, 1),
     ) -> None:
-        self._draws = _Draws(
-            [_Epochs(own, batch_size, seed, node, as_items) for node, own in shards.train.items()],
-            part,
-        )
+        self._draws = _Draws(shards.train, batch_size, seed, as_items, part)
         self._workers = workers if any(own.streamed for own in shards.train.values()) else 0
         self._ahead: Iterator[list[Batch] | DminimaxError] | None = None
         self._next_index = 0
@@ -80,45 +78,41 @@ class Sampler:
         return next(self._ahead)
 
 
-class _Epochs:
-    """One node's endless sequence of shuffled epochs, cut into batches."""
-
-    def __init__(
-        self, samples: Samples, batch_size: int, seed: int, node: int, as_items: bool
-    ) -> None:
-        self._read = samples.items if as_items else samples.take
-        self._samples = samples
-        self._batch_size = batch_size
-        self._key = (seed, "batches", node)
-        self._epochs_per_block = math.ceil(_SHORTEST_BLOCK / len(samples))
-        self._latest = (-1, np.empty(0, dtype=np.int64))
-
-    def batch(self, index: int) -> Batch:
-        block_length = self._epochs_per_block * len(self._samples)
-        block, start = divmod(index * self._batch_size, block_length)
-        indices = self._order(block)[start : start + self._batch_size]
-        while missing := self._batch_size - len(indices):
-            block += 1
-            indices = np.concatenate([indices, self._order(block)[:missing]])
-        return self._read(indices, key=(*self._key, index))
-
-    def _order(self, block: int) -> np.ndarray:
-        if self._latest[0] != block:
-            rng = np.random.default_rng(derive_seed(*self._key, block))
-            epochs = np.tile(np.arange(len(self._samples)), (self._epochs_per_block, 1))
-            self._latest = block, rng.permuted(epochs, axis=1).ravel()
-        return self._latest[1]
-
-
+@dataclass
 class _Draws(Dataset):
-    def __init__(self, nodes: list[_Epochs], part: tuple[int, int]) -> None:
-        self._nodes, (self._place, self._parts) = nodes, part
+    """Each node's endless sequence of shuffled epochs, cut into batches."""
+
+    by_node: dict[int, Samples]
+    size: int
+    seed: int
+    as_items: bool
+    part: tuple[int, int]
+    _latest: dict[int, tuple[int, np.ndarray]] = field(default_factory=dict)
 
     def __getitem__(self, index: int) -> list[Batch] | DminimaxError:
+        place, parts = self.part
         try:
-            return [node.batch(index * self._parts + self._place) for node in self._nodes]
+            return [self._batch(node, index * parts + place) for node in self.by_node]
         except DminimaxError as error:
             return error  # raised in a worker, its message would come wrapped in a traceback
+
+    def _batch(self, node: int, index: int) -> Batch:
+        samples = self.by_node[node]
+        epochs = math.ceil(_SHORTEST_BLOCK / len(samples))
+        block, start = divmod(index * self.size, epochs * len(samples))
+        indices = self._order(node, block, epochs)[start : start + self.size]
+        while missing := self.size - len(indices):
+            block += 1
+            indices = np.concatenate([indices, self._order(node, block, epochs)[:missing]])
+        read = samples.items if self.as_items else samples.take
+        return read(indices, key=(self.seed, "batches", node, index))
+
+    def _order(self, node: int, block: int, epochs: int) -> np.ndarray:
+        if node not in self._latest or self._latest[node][0] != block:
+            rng = np.random.default_rng(derive_seed(self.seed, "batches", node, block))
+            rows = np.tile(np.arange(len(self.by_node[node])), (epochs, 1))
+            self._latest[node] = block, rng.permuted(rows, axis=1).ravel()
+        return self._latest[node][1]
 
 
 def _unchanged(drawn: object) -> object:

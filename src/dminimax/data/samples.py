@@ -30,11 +30,11 @@ class Inputs(Protocol):
 class Samples:
     """Sample i has the input `inputs[rows[i]]`, the class `labels[i]` and the group `groups[i]`.
 
-    In regression all are of one class, and `targets[i]` takes its place in a batch.
+    Without labels all are of one class. In regression, `targets[i]` takes its place in a batch.
     """
 
     inputs: Inputs
-    labels: Any
+    labels: Any = None
     groups: Any = None
     rows: Any = None
     targets: Any = None
@@ -46,7 +46,8 @@ class Samples:
     """The user's own, whose items go to a problem's `collate` as they are."""
 
     def __post_init__(self) -> None:
-        self.labels = np.asarray(self.labels, dtype=np.int64)
+        labels = np.zeros(self.inputs.shape[0]) if self.labels is None else self.labels
+        self.labels = np.asarray(labels, dtype=np.int64)
         self.groups = None if self.groups is None else np.asarray(self.groups, dtype=np.int64)
         self.rows = np.arange(len(self.labels)) if self.rows is None else self.rows
 
@@ -60,11 +61,6 @@ class Samples:
     @property
     def streamed(self) -> bool:
         return not getattr(self.inputs, "in_memory", isinstance(self.inputs, np.ndarray))
-
-    @property
-    def strata(self) -> np.ndarray:
-        """What a held-out part must have its share of."""
-        return self.labels if self.targets is None or self.groups is None else self.groups
 
     def take(self, indices: ArrayLike, *, key: Key = ()) -> Any:
         """(inputs, labels), and then the groups if there are any. `key` seeds an augmentation."""

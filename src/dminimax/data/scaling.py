@@ -5,12 +5,36 @@ from collections.abc import Sequence
 import numpy as np
 
 from dminimax.data.census import Total
+from dminimax.data.samples import Samples
 from dminimax.data.sharing import Noise
-from dminimax.data.standardisation import Moments, scale_of
+from dminimax.data.standardisation import features_of
+from dminimax.encoding import Kinds
 
+Moments = list[tuple[int, float, float]]
+"""For each column, its count of values, their sum, and their squared distances from their mean."""
 _AT_ONCE = 2**11  # values, whose sum is exact whatever their sizes
 _LEAST_EXPONENT, _HALVINGS = -40, 7
 _SURE = 3.0  # deviations of the noise
+
+
+def columns_of(samples: Samples, kinds: Kinds) -> list[np.ndarray]:
+    """Each feature's values, and then the targets."""
+    targets = [] if samples.targets is None else [samples.targets.ravel()]
+    return [*features_of(samples.inputs, kinds, samples.rows), *targets]
+
+
+def moments_of(samples: Samples, kinds: Kinds) -> Moments:
+    known = (values[~np.isnan(values)] for values in columns_of(samples, kinds))
+    return [(len(v), float(v.sum()), float(v.var() * len(v)) if len(v) else 0.0) for v in known]
+
+
+def pool(parts: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
+    """The means and deviations, by Chan's formula, which stays exact where a mean is huge."""
+    counts, sums, squares = np.moveaxis(np.array(parts, dtype=np.float64), 2, 0)
+    total = counts.sum(0).clip(min=1)
+    mean = sums.sum(0) / total
+    between = (counts * (sums / counts.clip(min=1) - mean) ** 2).sum(0)
+    return mean, _scale(total, mean, squares.sum(0) + between)
 
 
 def summed_moments(nodes: Sequence[Moments], min_rows: int, total: Total) -> np.ndarray:
@@ -88,7 +112,12 @@ def noisy_scaling(
 def exact_scaling(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """From `summed_moments`. A column to which no site has added gets the scale NaN."""
     count, mean, squares = moments
-    return mean, np.where(count > 0, scale_of(count, mean, squares), np.nan)
+    return mean, np.where(count > 0, _scale(count, mean, squares), np.nan)
+
+
+def _scale(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    scale = np.sqrt(squares / counts.clip(min=1))
+    return np.where(scale <= 1e-10 * np.abs(means), 1, scale)  # constant, but for rounding
 
 
 def _in_pieces(values: np.ndarray, total: Total) -> np.ndarray:

@@ -1,26 +1,17 @@
 """One description of the data that every node's files are brought into line with."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dminimax.data.columns import Columns
 from dminimax.data.corpus import Corpus
-from dminimax.data.names import fold, in_order, merged, positions
+from dminimax.data.names import fold, in_order, listed, merged, positions
 from dminimax.data.samples import Samples
 from dminimax.data.sparse import SparseRows
-from dminimax.data.standardisation import (
-    OTHER,
-    count_gaps,
-    count_strays,
-    is_one_number,
-    kinds_of,
-    mostly_other,
-    unite_kinds,
-    unite_units,
-    units_of,
-)
+from dminimax.data.standardisation import OTHER, is_one_number, unite_kinds, unite_units, values_in
 from dminimax.data.tokens import Tokens, describe_tokenizer, require_same_tokens
 from dminimax.encoding import Encoding, Kinds, Standardisation, Text
 from dminimax.errors import DminimaxError
@@ -28,6 +19,11 @@ from dminimax.errors import DminimaxError
 # The ways to write a yes and a no. Two of them in one run would make three or four classes.
 CONVENTIONS = [{"0", "1"}, {"-1", "1"}, {"no", "yes"}, {"false", "true"}, {"n", "y"}]
 _MODEL = "the trained model"
+_FAR = 30  # deviations
+_GAPS = "missing values and unknown categories are imputed by the training mean"
+_STRAYS = f"some values are over {_FAR} deviations from the training mean"
+Doubts = Counter[tuple[str, str]]
+"""A table's cells that call for a warning, by its cause and their column."""
 
 
 @dataclass(frozen=True)
@@ -47,37 +43,32 @@ class Schema:
     label_sets: dict[str, list[str]]
     """The classes of each file that has just one or two."""
     notes: list[str]
-    roles: dict[str, str] = field(default_factory=dict)
-    units: dict[str, str] = field(default_factory=dict)
-    missing: list[str] = field(default_factory=list)
-    text: Text | None = None
-    has_stated_classes: bool = False
+    roles: dict[str, str]
+    units: dict[str, str]
+    missing: list[str]
+    text: Text | None
+    has_stated_classes: bool
 
 
 def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
     """`known` is of the trained model that the data is for, whose columns it must have."""
-    inputs, columns, notes = corpus.train.inputs, None, list(corpus.notes)
-    parts = {corpus.origin: corpus.train}
-    if corpus.test is not None:
-        parts[corpus.test_origin or f"the test set of {corpus.origin}"] = corpus.test
+    inputs, notes = corpus.train.inputs, list(corpus.notes)
+    origins = corpus.origin, corpus.test_origin or f"the test set of {corpus.origin}"
+    parts = dict(zip(origins, corpus.parts, strict=False))
     tables = {name: part.inputs for name, part in parts.items() if isinstance(part.inputs, Columns)}
-    units, text = dict[str, str](), None
-    if tables:
-        columns = unite_kinds([(name, kinds_of(table)) for name, table in tables.items()])
-        own = [(name, units_of(table)) for name, table in tables.items()]
-        found = {fold(name): unit for name, unit in unite_units(own).items()}
-        units = {name: found.get(fold(name), "") for _, each in own for name in each}
-        model = known and known.standardisation
-        for name, table in tables.items():
-            gaps, strays = (
-                check_table(name, table, model) if model else (count_gaps(table, columns), {})
-            )
-            notes += table_notes(name, gaps, strays)
-            for column in mostly_other(table, model["columns"]) if model else ():
-                notes.append(f"{name}: most values of {column} are unknown, and count as {OTHER}")
-    if known and known.standardisation:
-        theirs = known.standardisation.get("units", {})
-        unite_units([(_MODEL, theirs), (corpus.origin, corpus.target_unit)])
+    model, text = known.standardisation if known else None, None
+    columns = unite_kinds([(name, table.kinds) for name, table in tables.items()])
+    units = unite_units([(name, table.units) for name, table in tables.items()])
+    for name, table in tables.items():
+        doubts = check_table(name, table, model) if model else _gaps(table, columns)
+        notes += table_notes(name, doubts)
+        for column, kind in model["columns"].items() if model else ():
+            if kind and OTHER in kind and kind[1:]:
+                is_other = values_in(table.find(column), kind) == kind.index(OTHER)
+                cause = f"most values of {column} are unknown, and count as {OTHER}"
+                notes += [f"{name}: {cause}"] * bool(is_other.mean() > 0.5)
+    if model:
+        unite_units([(_MODEL, model.get("units", {})), (corpus.origin, corpus.target_unit)])
     if isinstance(inputs, Tokens):
         text = describe_tokenizer(inputs.tokenizer, corpus.roles["text"])
         require_same_tokens(known.text if known else None, text, _MODEL, corpus.origin)
@@ -90,7 +81,7 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
         group_names=corpus.group_names,
         bounded=corpus.bounded,
         is_regression=corpus.train.targets is not None,
-        columns=columns,
+        columns=columns or None,
         span=inputs.span if isinstance(inputs, SparseRows) else None,
         label_sets={
             name: [corpus.class_names[label] for label in labels]
@@ -106,31 +97,36 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
     )
 
 
-def check_table(
-    origin: str, table: Columns, model: Standardisation
-) -> tuple[dict[str, int], dict[str, int]]:
-    """That it has the model's columns. Returns the counts of its gaps, and of its far values."""
+def check_table(origin: str, table: Columns, model: Standardisation) -> Doubts:
+    """That it has the model's columns."""
     kinds, units = model["columns"], {fold(n): unit for n, unit in model.get("units", {}).items()}
-    own, agreed = kinds_of(table), {fold(name): kind for name, kind in kinds.items()}
+    own, agreed = dict(table.kinds), {fold(name): kind for name, kind in kinds.items()}
     for name, column in table.by_name.items():  # true and false are yes and no
         kind = agreed.get(fold(name))
         if kind and is_one_number(kind) and np.isin(np.nan_to_num(column.values), (0, 1)).all():
             own[name] = own[name] or kind
     unite_kinds([(_MODEL, kinds), (origin, own)])
     theirs = {name: units.get(fold(name), "") for name in kinds if kinds[name] is None}
-    unite_units([(_MODEL, theirs), (origin, units_of(table))])
-    return count_gaps(table, kinds), count_strays(table, model)
+    unite_units([(_MODEL, theirs), (origin, table.units)])
+    strays = {
+        (_STRAYS, name): int((abs(table.find(name).values - mean) > _FAR * scale).sum())
+        for name, mean, scale in zip(model["features"], model["mean"], model["scale"], strict=True)
+        if name in kinds and table.find(name).categories is None
+    }
+    return _gaps(table, kinds) + Counter(strays)
 
 
-def table_notes(origin: str, gaps: Mapping[str, int], strays: Mapping[str, int]) -> list[str]:
+def _gaps(table: Columns, kinds: Kinds) -> Doubts:
+    """Missing values, and categories that `kinds` does not know."""
+    gaps = {name: np.isnan(values_in(table.find(name), kind)).sum() for name, kind in kinds.items()}
+    return Counter({(_GAPS, name): int(count) for name, count in gaps.items() if count})
+
+
+def table_notes(origin: str, doubts: Doubts) -> list[str]:
     notes = []
-    for cause, counts in (
-        ("missing values and unknown categories are imputed by the training mean", gaps),
-        ("some values are over 30 deviations from the training mean", strays),
-    ):
-        parts = [f"{count:,} in {name}" for name, count in counts.items()]
-        listed = ", ".join(parts[:20]) + f" and {len(parts) - 20} more columns" * (len(parts) > 20)
-        notes += [f"{origin}: {cause}: {listed}"] * bool(parts)
+    for cause in (_GAPS, _STRAYS):
+        if parts := [f"{count:,} in {name}" for (c, name), count in doubts.items() if c == cause]:
+            notes.append(f"{origin}: {cause}: {listed(parts, 20, ' columns')}")
     return notes
 
 
@@ -141,36 +137,26 @@ def unite(schemas: Sequence[Schema], known: Encoding | None = None) -> Schema:
     """
     first = schemas[0]
     _check_roles(schemas)
-    tables = [(schema.origin, schema.columns) for schema in schemas if schema.columns]
-    columns = unite_kinds(tables) if tables else None
+    columns = unite_kinds([(schema.origin, schema.columns) for schema in schemas if schema.columns])
     for other in schemas[1:]:
         _check_compatible(first, other)
     groups = [schema.group_names for schema in schemas if schema.group_names]
     label_sets = {name: names for schema in schemas for name, names in schema.label_sets.items()}
-    notes = dict.fromkeys(note for schema in schemas for note in schema.notes)
+    notes = [note for schema in schemas for note in schema.notes]
     classes = _unite_names([schema.class_names for schema in schemas])
     own = classes if first.has_stated_classes else merged(classes)
-    notes |= dict.fromkeys(_check_conventions(label_sets, own))
+    notes += _check_conventions(label_sets, own)
     if known and (kept := _following(classes, known.class_names)):
         own = kept
     elif known and len(known.class_names) == len(own) > 1:
         pairs = ", ".join(f"{a} for {b}" for a, b in zip(own[:5], known.class_names, strict=False))
-        notes[f"no class has a name that {_MODEL} knows, so they are taken in order: {pairs}"] = (
-            None
-        )
+        cause = f"no class has a name that {_MODEL} knows"
+        notes.append(f"{cause}, so they are taken in order: {pairs}")
     names = _unite_names(groups) if groups else []
+    names = _following(names, known.group_names if known else None) or merged(names)
     table = known.standardisation if known and columns else None
-    united = replace(
-        first,
-        class_names=own,
-        group_names=_following(names, known.group_names if known else None)
-        or merged(names)
-        or None,
-        bounded=all(schema.bounded for schema in schemas),
-        columns=table["columns"] if table else columns,
-        units=unite_units([(schema.origin, schema.units) for schema in schemas]),
-        notes=[*notes],
-    )
+    units = unite_units([(schema.origin, schema.units) for schema in schemas])
+    shape, span = first.shape, None
     if spans := [schema.span for schema in schemas if schema.span]:
         start, stop = min(span[0] for span in spans), max(span[1] for span in spans)
         low, high = (known and known.span) or (start, stop)
@@ -178,8 +164,18 @@ def unite(schemas: Sequence[Schema], known: Encoding | None = None) -> Schema:
             raise DminimaxError(
                 f"{first.origin} has features outside those of {_MODEL}, {low} to {high - 1}"
             )
-        return replace(united, span=(low, high), shape=(high - low,))
-    return united
+        shape, span = (high - low,), (low, high)
+    return replace(
+        first,
+        shape=shape,
+        span=span,
+        class_names=own,
+        group_names=names or None,
+        bounded=all(schema.bounded for schema in schemas),
+        columns=table["columns"] if table else columns or None,
+        units={name: unit for name, unit in units.items() if unit},
+        notes=[*dict.fromkeys(notes)],
+    )
 
 
 def _following(names: list[str], known: list[str] | None) -> list[str] | None:
@@ -229,8 +225,7 @@ def conform(corpus: Corpus, schema: Schema | Encoding) -> Corpus:
         labels = renumber(samples.labels, corpus.class_names, schema.class_names, "class")
         return replace(samples, inputs=inputs, labels=labels, groups=groups)
 
-    test = None if corpus.test is None else align(corpus.test)
-    return replace(corpus, train=align(corpus.train), test=test)
+    return replace(corpus, parts=list(map(align, corpus.parts)))
 
 
 def _check_roles(schemas: Sequence[Schema]) -> None:
@@ -269,14 +264,14 @@ def _check_conventions(label_sets: dict[str, list[str]], classes: list[str]) -> 
     pairs = {frozenset(map(fold, own)): name for name, own in label_sets.items() if len(own) == 2}
     if len(pairs) < 2 or set().union(*pairs) != set(map(fold, classes)) or len(classes) > 4:
         return []
-    listed = ", but ".join(f"{n} has {' and '.join(label_sets[n])}" for n in pairs.values())
+    ways = ", but ".join(f"{n} has {' and '.join(label_sets[n])}" for n in pairs.values())
     if all(pair in CONVENTIONS for pair in pairs):
         raise DminimaxError(
-            f"the files write their labels in different ways: {listed}. Write them alike, or, if "
+            f"the files write their labels in different ways: {ways}. Write them alike, or, if "
             f"a table does have {len(classes)} classes, set 'data.classes=[{','.join(classes)}]'"
         )
     has_convention = any(pair in CONVENTIONS for pair in pairs)
-    return [f"{listed}, which makes {len(classes)} classes"] * has_convention
+    return [f"{ways}, which makes {len(classes)} classes"] * has_convention
 
 
 def _unite_names(lists: list[list[str]]) -> list[str]:

@@ -1,7 +1,8 @@
 """Each hosted node's samples, and what all processes agree on about the network's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dminimax.data import census
 from dminimax.data.partitions import deal_alike
 from dminimax.data.samples import Samples
+from dminimax.data.standardisation import matrix_of
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 
@@ -99,6 +101,18 @@ class Shards:
             | {"train": splits["train"].share(place, procs_per_node)}
             for node, splits in self.by_node.items()
         }
+
+    def encoded(self) -> "Shards":
+        """With a table's columns as features. Subsets of one table go on sharing their storage."""
+        if self.encoding.standardisation is None:
+            return self
+        matrix: Callable = cache(partial(matrix_of, standardised=self.encoding.standardisation))
+
+        def encode(splits: Splits) -> Splits:
+            return {name: replace(own, inputs=matrix(own.inputs)) for name, own in splits.items()}
+
+        by_node = {node: encode(splits) for node, splits in self.by_node.items()}
+        return replace(self, by_node=by_node, pooled=self.pooled and encode(self.pooled))
 
     def grouped_by_node(self) -> "Shards":
         """A sample's node takes the place of its group in a batch."""

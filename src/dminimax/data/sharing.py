@@ -1,22 +1,25 @@
 """The names that may leave a site: those of the classes, groups and categories that are common."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from dminimax.data.census import Counts
-from dminimax.data.columns import Column, Columns, option_words
+from dminimax.data.columns import Columns, option_words
 from dminimax.data.corpus import Corpus
 from dminimax.data.names import fold, in_order, positions
-from dminimax.data.schema import CONVENTIONS, Schema
+from dminimax.data.schema import CONVENTIONS, Schema, describe
 from dminimax.data.standardisation import OTHER, is_one_number
 from dminimax.encoding import Encoding, Kinds
 from dminimax.errors import DminimaxError
 
 _PERSONAL = re.compile(r"(?i:name|e?-?mail|phone|address|(^|[\W_])u?u?id($|[\W_]))|[a-z](Id|ID)$")
 _FEWEST_NAMES = 10  # a column with no more categories than this does not list people
+AreCommon = Callable[[np.ndarray], np.ndarray]
+"""Which names may leave, from their counts of rows."""
 
 
 class Noise(Protocol):
@@ -36,33 +39,22 @@ class Noise(Protocol):
     def keep(self, counts: dict[int, Counts]) -> None: ...
 
 
-def release_of_names(corpus: Corpus, known: Encoding | None, noise: Noise) -> tuple[float, float]:
-    """The deviation and the threshold, which are zero if no name depends on the rows."""
+def noisy_threshold(corpus: Corpus, known: Encoding | None, least: int, noise: Noise) -> AreCommon:
+    """One release serves all hosted nodes. There is none if no name depends on the rows."""
     inputs = corpus.train.inputs
     columns = inputs.by_name.values() if isinstance(inputs, Columns) and not known else ()
     lists = sum(column.categories is not None for column in columns)
-    if not (lists := lists + len(_unlisted(corpus, known, is_noisy=True))):
-        return 0.0, 0.0
-    deviation = noise.release(lists**0.5)
-    return deviation, noise.threshold(deviation, lists)
+    lists += len(_unlisted(corpus, known, is_noisy=True))
+    deviation = noise.release(lists**0.5) if lists else 0.0
+    threshold = max(least, noise.threshold(deviation, lists)) if lists else least
+    return lambda counts: (counts > 0) & (noise.added(counts, deviation) >= threshold)
 
 
 def shareable(
-    schema: Schema,
-    corpus: Corpus,
-    known: Encoding | None,
-    min_rows: int,
-    noisy: tuple[Noise, float, float] | None,
+    corpus: Corpus, known: Encoding | None, min_rows: int, noisy: AreCommon | None
 ) -> Schema:
-    """`noisy` has the noise, and what `release_of_names` has returned."""
-    parts = [part for part in (corpus.train, corpus.test) if part is not None]
-
-    def are_common(counts: np.ndarray) -> np.ndarray:
-        if noisy is None:
-            return counts >= min_rows
-        noise, deviation, threshold = noisy
-        return (counts > 0) & (noise.added(counts, deviation) >= max(min_rows, threshold))
-
+    schema, parts = describe(corpus, known), corpus.parts
+    are_common = noisy or (lambda counts: counts >= min_rows)
     for key, field, names, public in _unlisted(corpus, known, is_noisy=noisy is not None):
         counts = sum(np.bincount(getattr(part, field), minlength=len(names)) for part in parts)
         is_rare = ~are_common(np.asarray(counts)) & (positions(names, public) < 0)
@@ -131,17 +123,13 @@ def _yes_and_no(corpus: Corpus) -> list[str] | None:
 
 def _counts(tables: list[Columns], name: str, kind: list[str] | None) -> np.ndarray:
     """The rows that have each category, or else those that have a number."""
-
-    def in_one(column: Column) -> np.ndarray:
-        if column.categories is None:
-            return np.full(
-                len(kind or "1"), np.count_nonzero(~np.isnan(column.values)) * (not kind)
-            )
-        places = positions(column.categories, kind or [])[column.values[column.values >= 0]]
-        return np.bincount(places, minlength=len(kind or "1"))
-
-    own = (each for table in tables for n, each in table.by_name.items() if fold(n) == fold(name))
-    return np.sum([in_one(column) for column in own], 0)
+    counts = np.zeros(len(kind) if kind else 1, dtype=np.int64)
+    for values, categories, _ in (table.find(name) for table in tables):
+        if categories is not None:
+            np.add.at(counts, positions(categories, kind or [])[values[values >= 0]], 1)
+        elif not kind:
+            counts += np.count_nonzero(~np.isnan(values))
+    return counts
 
 
 def _refuse_personal(

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
+from dminimax.data.corpus import Corpus, Task, existing_path
 from dminimax.data.names import encode
 from dminimax.data.samples import Inputs, Samples
 from dminimax.data.table_files import MAX_BYTES
@@ -29,21 +29,14 @@ def libsvm(*, path: str, test_path: str | None = None, task: Task = "classificat
     indices = np.concatenate([matrix.indices for matrix in matrices])
     # The format counts from 1, but scikit-learn writes from 0.
     span = int(indices.min(initial=1)), int(indices.max(initial=1)) + 1
-    class_names, labels = [UNLABELLED], [np.zeros(len(each)) for each in raw_labels]
-    targets = [np.array(each) if task == "regression" else None for each in raw_labels]
-    if task == "classification":
-        class_names, labels = encode(f"{files[0]}'s label", *raw_labels)
-    parts = [
-        Samples(SparseRows(matrix, span), labels[i], targets=targets[i])
-        for i, matrix in enumerate(matrices)
-    ]
-    return Corpus(
-        origin=str(files[0]),
-        train=parts[0],
-        test=None if test_path is None else parts[1],
-        test_origin=None if test_path is None else str(files[1]),
-        class_names=class_names,
-    )
+    inputs = [SparseRows(matrix, span) for matrix in matrices]
+    origin, test_origin = str(files[0]), None if test_path is None else str(files[1])
+    if task == "regression":
+        parts = [Samples(rows, targets=np.array(raw_labels[i])) for i, rows in enumerate(inputs)]
+        return Corpus(origin=origin, test_origin=test_origin, parts=parts)
+    names, labels = encode(f"{origin}'s label", *raw_labels)
+    parts = list(map(Samples, inputs, labels))
+    return Corpus(origin=origin, test_origin=test_origin, parts=parts, class_names=names)
 
 
 @dataclass(frozen=True)

@@ -5,37 +5,19 @@ rows, which a missing value takes too, and numbers are scaled to unit variance.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from dminimax.data.columns import Column, Columns
+from dminimax.data.columns import Column
 from dminimax.data.dates import DATE
 from dminimax.data.names import fold, in_order, positions
-from dminimax.data.samples import Samples
 from dminimax.encoding import Kinds, Standardisation
 from dminimax.errors import DminimaxError
 
 MOST_VALUES = 2**32
 OTHER = "(other)"  # stands for the categories that are too rare to leave their sites
-Moments = list[tuple[int, float, float]]
-"""For each feature, its count of values, their sum, and their squared distances from their mean."""
-
 _ROWS_AT_ONCE = 2**14
-_FAR = 30  # deviations
-
-
-def kinds_of(columns: Columns) -> Kinds:
-    return {
-        name: [] if categories is None and np.isnan(values).all() else categories
-        for name, (values, categories, _) in columns.by_name.items()
-    }
-
-
-def units_of(columns: Columns) -> dict[str, str]:
-    """Of the columns that have numbers, with "" for none."""
-    return {name: columns.by_name[name].unit for name, k in kinds_of(columns).items() if k is None}
 
 
 def unite_units(tables: Sequence[tuple[str, Mapping[str, str]]]) -> dict[str, str]:
@@ -52,12 +34,12 @@ def unite_units(tables: Sequence[tuple[str, Mapping[str, str]]]) -> dict[str, st
                 )
             if unit and not agreed:
                 seen[fold(name)] = name, unit, origin
-    return {name: unit for name, unit, _ in seen.values() if unit}
+    return {name: unit for name, unit, _ in seen.values()}
 
 
 def unite_kinds(tables: Sequence[tuple[str, Kinds]]) -> Kinds:
     """Of several files, each with its name. Columns are matched in any order and letter case."""
-    first, united = tables[0][0], dict(tables[0][1])
+    first, united = (tables[0][0], dict(tables[0][1])) if tables else ("", {})
     for origin, kinds in tables[1:]:
         for owner, own, rest in ((first, united, kinds), (origin, kinds, united)):
             known = set(map(fold, rest))
@@ -87,25 +69,6 @@ def is_one_number(kind: list[str] | None) -> bool:
     return set(map(fold, kind or ())) <= {"yes", "no"}
 
 
-def moments_of(values: np.ndarray) -> tuple[int, float, float]:
-    known = values[~np.isnan(values)]
-    return len(known), float(known.sum()), float(known.var() * len(known)) if len(known) else 0.0
-
-
-def pool(parts: Sequence[Moments]) -> tuple[np.ndarray, np.ndarray]:
-    """The means and deviations, by Chan's formula, which stays exact where a mean is huge."""
-    counts, sums, squares = np.moveaxis(np.array(parts, dtype=np.float64), 2, 0)
-    total = counts.sum(0).clip(min=1)
-    mean = sums.sum(0) / total
-    between = (counts * (sums / counts.clip(min=1) - mean) ** 2).sum(0)
-    return mean, scale_of(total, mean, squares.sum(0) + between)
-
-
-def scale_of(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(squares / counts.clip(min=1))
-    return np.where(scale <= 1e-10 * np.abs(means), 1, scale)  # constant, but for rounding
-
-
 def indicators(kinds: Kinds) -> dict[str, list[str | None]]:
     """Each column's features: one for each category, or a single one."""
     return {n: [*kind] if kind and not is_one_number(kind) else [None] for n, kind in kinds.items()}
@@ -130,42 +93,7 @@ def standardisation(mean: np.ndarray, scale: np.ndarray, kinds: Kinds) -> Standa
     }
 
 
-def encoded(parts: Sequence[Samples], standardised: Standardisation) -> list[Samples]:
-    """Subsets of one table go on sharing their storage."""
-    matrices = {id(part.inputs): part.inputs for part in parts}
-    matrices = {key: _matrix(columns, standardised) for key, columns in matrices.items()}
-    return [replace(part, inputs=matrices[id(part.inputs)]) for part in parts]
-
-
-def count_gaps(columns: Any, kinds: Kinds) -> dict[str, int]:
-    """Missing values, and categories that `kinds` does not know."""
-    gaps = {name: _in_terms_of(column, kinds[name]) for name, column in _matched(columns, kinds)}
-    return {name: count for name, values in gaps.items() if (count := int(np.isnan(values).sum()))}
-
-
-def mostly_other(columns: Any, kinds: Kinds) -> list[str]:
-    return [
-        name
-        for name, column in _matched(columns, kinds)
-        if OTHER in (kind := kinds[name] or []) and kind[1:]
-        if np.mean(_in_terms_of(column, kind) == kind.index(OTHER)) > 0.5
-    ]
-
-
-def count_strays(columns: Any, table: Standardisation) -> dict[str, int]:
-    """Numbers that are far from all that the model has seen."""
-    scalings = dict(
-        zip(table["features"], zip(table["mean"], table["scale"], strict=True), strict=True)
-    )
-    counts = {
-        name: int((abs(column.values - scalings[name][0]) > _FAR * scalings[name][1]).sum())
-        for name, column in _matched(columns, table["columns"])
-        if column.categories is None and name in scalings
-    }
-    return {name: count for name, count in counts.items() if count}
-
-
-def _matrix(columns: Any, standardised: Standardisation) -> np.ndarray:
+def matrix_of(columns: Any, standardised: Standardisation) -> np.ndarray:
     count, width = columns.shape[0], len(standardised["features"])
     if count * width > MOST_VALUES:
         raise DminimaxError(
@@ -183,19 +111,14 @@ def _matrix(columns: Any, standardised: Standardisation) -> np.ndarray:
 
 
 def features_of(columns: Any, kinds: Kinds, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
-    features = indicators(kinds)
-    for name, column in _matched(columns, kinds):
-        values = _in_terms_of(column._replace(values=column.values[rows]), kinds[name])
-        for place, category in enumerate(features[name]):
+    for name, categories in indicators(kinds).items():
+        column = columns.find(name)
+        values = values_in(column._replace(values=column.values[rows]), kinds[name])
+        for place, category in enumerate(categories):
             yield values if category is None else np.where(values >= 0, values == place, np.nan)
 
 
-def _matched(columns: Columns, kinds: Kinds) -> list[tuple[str, Column]]:
-    own = {fold(name): column for name, column in columns.by_name.items()}
-    return [(name, own[fold(name)]) for name in kinds]
-
-
-def _in_terms_of(column: Column, kind: list[str] | None) -> np.ndarray:
+def values_in(column: Column, kind: list[str] | None) -> np.ndarray:
     """Numbers, or positions among the agreed categories, with NaN for a gap."""
     if column.categories is None:
         return column.values if kind != [] else np.full_like(column.values, np.nan)

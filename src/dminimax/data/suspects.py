@@ -15,7 +15,7 @@ _MOST_CODES = 3
 def are_ids(name: str, values: np.ndarray, labels: np.ndarray | None) -> bool:
     """By the column's name, or because they number rows that are in the order of their labels."""
     known = values[~np.isnan(values)]
-    if len(known) <= _FEWEST_ROWS or (known[:1000] % 1).any() or (known % 1).any():
+    if len(known) <= _FEWEST_ROWS or (known % 1).any():
         return False
     count = len(np.unique(known))
     if count > _FEWEST_ROWS and (

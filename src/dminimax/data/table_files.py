@@ -12,7 +12,7 @@ from typing_extensions import Self
 from dminimax.data.cells import MISSING, NUMBERS, Cells, Dialect, distinct, from_frame, no_column
 from dminimax.data.names import fold
 from dminimax.data.quantities import split_unit
-from dminimax.data.recoding import renamed, spellings
+from dminimax.data.recoding import spellings
 from dminimax.errors import DminimaxError, OptionError, first_line, requiring
 from dminimax.files.opening import TextFile
 from dminimax.files.sheet import Sheet, is_number
@@ -59,20 +59,23 @@ class Reader(Options):
             wanted = set(map(fold, names))
             return [*names, *(each for name in own if fold(name) in wanted for each in own[name])]
 
-        return map(self.renamed, self._batches(path, spelt(sought), spelt(as_text), rows))
+        dialect = Dialect(dates=self.dates)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            parts = _parquet(path, dialect, rows)
+        elif (file := TextFile(path, MAX_BYTES, _REMEDY, str(self.encoding))).format == ".arff":
+            parts = iter([from_frame(path, _arff(file), dialect)])
+        else:
+            parts = self._delimited(file, spelt(sought), spelt(as_text), rows)
+        return map(self.renamed, parts)
 
     def renamed(self, cells: Cells) -> Cells:
-        return renamed(cells, spellings("columns", self.columns))
-
-    def _batches(
-        self, path: Path, sought: Sequence[str], as_text: Sequence[str], rows: int | None
-    ) -> Iterator[Cells]:
-        if path.suffix.lower() in (".parquet", ".pq"):
-            return _parquet(path, Dialect(dates=self.dates), rows)
-        file = TextFile(path, MAX_BYTES, _REMEDY, str(self.encoding))
-        if file.format == ".arff":
-            return iter([from_frame(path, _arff(file), Dialect(dates=self.dates))])
-        return self._delimited(file, sought, as_text, rows)
+        columns = spellings("columns", self.columns).items()
+        changes = {own: name for name, names in columns for own in map(cells.find, names) if own}
+        names = [changes.get(name, name) for name in cells.frame.columns]
+        folded = list(map(fold, names))
+        for name in (name for name in changes.values() if folded.count(fold(name)) > 1):
+            raise OptionError(f"columns gives {cells.path} two columns called {name!r}")
+        return cells.with_frame(cells.frame.set_axis(names, axis=1)) if changes else cells
 
     def refuse_idle(self, path: Path) -> None:
         if {".parquet", ".pq", ".arff"} & {suffix.lower() for suffix in path.suffixes[-2:]}:

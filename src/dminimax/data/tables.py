@@ -1,26 +1,27 @@
 """Tables: a column of labels, perhaps one of groups, and either features or a text."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
 from pydantic import Field
 from typing_extensions import Unpack
 
-from dminimax.data.cells import Cells
+from dminimax.data.cells import Cells, Words
 from dminimax.data.columns import Stated, read_features, read_targets
 from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
 from dminimax.data.labels import drop_totals, drop_unnamed, lone_classes, read_classes
 from dminimax.data.names import fold, name_of, positions
-from dminimax.data.recoding import Spellings, as_list, crossed, recode, spellings
+from dminimax.data.recoding import as_list, crossed, recode, spellings
 from dminimax.data.samples import Inputs, Samples
 from dminimax.data.standardisation import is_one_number, unite_units
 from dminimax.data.table_files import DateOrder, Reader
 from dminimax.data.tokens import Tokens, load_tokenizer, usual_length
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
-from dminimax.settings.options import Count, Flag, check, checked
+from dminimax.settings.options import Count, Flag, check
 
 Names = str | Sequence[str] | None
 _LISTS = ("ignore", "categorical", "numeric", "missing")
@@ -72,10 +73,6 @@ class Roles:
     text: Any = None
     tokenizer: str | None = None
     max_length: int | None = None
-    crossing: list[str] = field(init=False)
-    recodings: dict[str, Spellings] = field(init=False)
-    named: list[str] = field(init=False)
-    stated: Stated = field(init=False)
 
     def __post_init__(self) -> None:
         if self.label is None or not str(self.label).strip():
@@ -113,8 +110,11 @@ class Roles:
             self.stated.missing += table.get("missing", [])
         self.stated.missing = sorted(set(map(name_of, self.stated.missing)))
 
+    @cached_property
+    def loaded_tokenizer(self) -> Any:
+        return load_tokenizer(str(self.tokenizer))
 
-@checked
+
 def table(
     *,
     path: str,
@@ -171,36 +171,27 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     class_names, columns, unit = [UNLABELLED], dict[str, Sequence[Any]](), dict[str, str]()
     if roles.task == "regression":
         targets = [read_targets(c, c.require("label", roles.label), roles.stated) for c in parts]
-        pairs = zip(parts, targets, strict=True)
-        unit = {roles.label: ""} | unite_units(
-            [(str(c.path), {roles.label: t.unit}) for c, t in pairs]
-        )
+        units = [(str(c.path), {roles.label: t.unit}) for c, t in zip(parts, targets, strict=True)]
+        unit = unite_units(units)
         columns["targets"] = [each.values for each in targets]
-        columns["labels"] = [np.zeros(len(cells.frame)) for cells in parts]
+        outcomes = [1 * (each.values > np.median(each.values)) for each in targets]
     else:
-        class_names, columns["labels"] = read_classes(parts, "label", roles.label, roles.classes)
-        notes += lone_classes(first, roles.label, class_names, columns["labels"][0])
+        class_names, outcomes = read_classes(parts, "label", roles.label, roles.classes)
+        columns["labels"] = outcomes
+        notes += lone_classes(first, roles.label, class_names, outcomes[0])
     group_names = site_names = None
     if roles.group is not None:
         group_names, columns["groups"] = read_classes(parts, "group", roles.group, roles.groups)
     if roles.site is not None:
         site_names, (sites,) = read_classes([first], "site", roles.site)
         columns["sites"] = [sites, _sites(parts[-1], roles.site, site_names)]
-    outcomes = [1 * (each > np.median(each)) for each in columns.get("targets", ())] or columns[
-        "labels"
-    ]
-    tokenizer = roles.text and load_tokenizer(str(roles.tokenizer))
     samples = [
-        Samples(
-            inputs_of(cells, roles, tokenizer, outcomes[i]),
-            **{k: each[i] for k, each in columns.items()},
-        )
+        Samples(inputs_of(cells, roles, outcomes[i]), **{k: own[i] for k, own in columns.items()})
         for i, cells in enumerate(parts)
     ]
     return Corpus(
         origin=str(first.path),
-        train=samples[0],
-        test=samples[1] if parts[1:] else None,
+        parts=samples,
         test_origin=str(parts[1].path) if parts[1:] else None,
         class_names=class_names,
         group_names=group_names,
@@ -217,14 +208,12 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     )
 
 
-def inputs_of(
-    cells: Cells, roles: Roles, tokenizer: Any, labels: np.ndarray | None = None
-) -> Inputs:
+def inputs_of(cells: Cells, roles: Roles, labels: np.ndarray | None = None) -> Inputs:
     known = roles.known
     if roles.text is not None:
-        codes, texts = cells.words(cells.require("text", roles.text))
+        tokenizer, words = roles.loaded_tokenizer, Words(cells, cells.require("text", roles.text))
         length = usual_length(tokenizer, roles.max_length, known)
-        return Tokens.of([texts[code] for code in codes], tokenizer, length)
+        return Tokens.of([words.texts[code] for code in words.codes], tokenizer, length)
     others = {cells.find(name) for name in (*roles.named, *roles.ignore)}
     names = [name for name in cells.frame.columns if name not in others]
     if roles.picks and known and known.standardisation:
@@ -254,5 +243,5 @@ def _sites(cells: Cells, name: str, known: list[str]) -> np.ndarray | None:
     """Of a test table, which need not have the column. A site that does not train gets -1."""
     if (column := cells.find(name)) is None:
         return None
-    codes, texts = cells.words(column)
-    return positions(map(name_of, texts), known)[codes]
+    words = Words(cells, column)
+    return positions(words.names, known)[words.codes]

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from dminimax.data.corpus import UNLABELLED, Corpus, existing_path
+from dminimax.data.corpus import Corpus, existing_path
 from dminimax.data.samples import Samples
-from dminimax.data.table_files import Reader
+from dminimax.data.table_files import MAX_BYTES, Reader
 from dminimax.data.tokens import Tokens, load_tokenizer, usual_length
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
@@ -16,7 +16,7 @@ from dminimax.files.opening import TextFile
 from dminimax.settings.options import Count, checked
 
 _SUFFIXES = (".txt", ".text", ".md", ".rst")
-_MOST_BYTES, _AT_ONCE = 2**32, 2**20
+_AT_ONCE = 2**20
 _TEST_SHARE = 0.1
 
 
@@ -39,22 +39,15 @@ def text(
         raise OptionError("tokenizer must be given, unless problem.model is a transformers model")
     loaded, encoding = load_tokenizer(str(tokenizer)), Reader(encoding=encoding).encoding
     length = usual_length(loaded, max_length, _known)
-    train, test = _blocks("path", path, loaded, length, encoding), None
+    parts = [train := _blocks("path", path, loaded, length, encoding)]
     if test_path is not None:
-        test = _blocks("test_path", test_path, loaded, length, encoding)
+        parts.append(_blocks("test_path", test_path, loaded, length, encoding))
     elif not _picks:
         if len(train) < 2:
             raise DminimaxError(f"{path} has too few tokens to train on some and test on others")
         cut = len(train) - max(1, round(_TEST_SHARE * len(train)))
-        train, test = train.subset(np.arange(cut)), train.subset(np.arange(cut, len(train)))
-    return Corpus(
-        origin=str(path),
-        train=train,
-        test=test,
-        test_origin=test_path,
-        class_names=[UNLABELLED],
-        roles={"text": "text"},
-    )
+        parts = [train.subset(np.arange(cut)), train.subset(np.arange(cut, len(train)))]
+    return Corpus(origin=str(path), parts=parts, test_origin=test_path, roles={"text": "text"})
 
 
 def _blocks(option: str, given: Any, tokenizer: Any, length: int, encoding: str) -> Samples:
@@ -71,12 +64,12 @@ def _blocks(option: str, given: Any, tokenizer: Any, length: int, encoding: str)
     if not len(lengths := lengths[lengths > 1]):  # a lone token predicts nothing
         kinds = f" in files that end in {', '.join(_SUFFIXES)}" * path.is_dir()
         raise DminimaxError(f"{path} has no text{kinds}")
-    return Samples(Tokens(ids, lengths, tokenizer, length), np.zeros(len(lengths)))
+    return Samples(Tokens(ids, lengths, tokenizer, length))
 
 
 def _tokens(file: Path, tokenizer: Any, encoding: str) -> list[np.ndarray]:
     remedy, pieces = "name its encoding, as in data.encoding=latin-1", []
-    with TextFile(file, _MOST_BYTES, remedy, encoding).open() as stream:
+    with TextFile(file, MAX_BYTES, remedy, encoding).open() as stream:
         while piece := stream.read(_AT_ONCE) + stream.readline():
             pieces.append(tokenizer(piece, add_special_tokens=False, verbose=False)["input_ids"])
     ending = [tokenizer.eos_token_id] if any(pieces) and tokenizer.eos_token_id is not None else []

@@ -50,7 +50,8 @@ class Sheet:
         may_be_one_column: bool = False,
     ) -> None:
         self.file, self._clean, self._quotes = file, clean, quotes
-        self._quoting: Any = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+        quoting = csv.QUOTE_NONE if quotes is False else csv.QUOTE_MINIMAL
+        self._dialect: dict[str, Any] = {"quoting": quoting, "skipinitialspace": True}
         readings = {separator: self._head(separator) for separator in _SEPARATORS}
         if not any(readings.values()):
             raise DminimaxError(f"{file.path} is empty")
@@ -77,11 +78,10 @@ class Sheet:
 
     def rows(self) -> Iterator[Row]:
         """All that have content, cell by cell. For small files."""
-        with self.file.open() as stream:
-            try:
-                yield from _split(map(self._clean, stream), self.separator, self._quoting)
-            except csv.Error as error:
-                raise DminimaxError(f"{self.file.path} is not a regular table: {error}") from error
+        try:
+            yield from self._split(self.separator)
+        except csv.Error as error:
+            raise DminimaxError(f"{self.file.path} is not a regular table: {error}") from error
 
     def frames(
         self, first_line: int, width: int, rows: int | None = None, **options: Any
@@ -91,7 +91,7 @@ class Sheet:
 
         spare = range(width, max(len(row.cells) for row in self.head))  # rows may end in separators
         options |= {"names": [*range(width), *spare], "index_col": False, "keep_default_na": False}
-        options |= {"skip_blank_lines": False, "skipinitialspace": True, "quoting": self._quoting}
+        options |= {"skip_blank_lines": False, **self._dialect}
         separator = r"\s+" if self.separator == SPACES else self.separator
         with self.file.open() as stream:
             for _ in range(first_line - 1):  # pandas' own skipping minds a title's quotes
@@ -149,26 +149,25 @@ class Sheet:
             )
 
     def _head(self, separator: str) -> list[Row]:
+        try:
+            return list(itertools.islice(self._split(separator), _LINES_SEEN))
+        except csv.Error:  # with the wrong separator, a wide row is one huge cell
+            return []
+
+    def _split(self, separator: str) -> Iterator[Row]:
         with self.file.open() as stream:
-            try:
-                rows = _split(map(self._clean, stream), separator, self._quoting)
-                return list(itertools.islice(rows, _LINES_SEEN))
-            except csv.Error:  # with the wrong separator, a wide row is one huge cell
-                return []
+            lines: Iterator[str] = map(self._clean, stream)
+            if separator == SPACES:
+                lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+            reader = csv.reader(lines, delimiter=separator, **self._dialect)
+            for cells in reader:
+                if any(cells := [cell.strip() for cell in cells]):
+                    yield Row(reader.line_num, cells)
 
 
 def is_number(cell: str) -> bool:
     """In any convention."""
     return bool(_NUMBER.fullmatch(cell))
-
-
-def _split(lines: Iterator[str], separator: str, quoting: Any) -> Iterator[Row]:
-    if separator == SPACES:
-        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
-    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)
-    for cells in reader:
-        if any(cells := [cell.strip() for cell in cells]):
-            yield Row(reader.line_num, cells)
 
 
 def _header_among(rows: list[Row], is_header: Callable[[list[str]], bool]) -> int | None:
