@@ -154,6 +154,14 @@ def test_bfloat16_parameters_keep_wider_state(name):
     assert x.isfinite().all() and ("auto" in name or (x < 1).all())
 
 
+def test_a_torch_optimizer_follows_a_tracked_gradient_in_bfloat16():
+    x, y = (torch.ones(4, dtype=torch.bfloat16, requires_grad=True) for _ in "xy")
+    optimizer = minimax(x, y, dm.methods.sgd(0.25, 0.5, gradient_tracking=True))
+    (x @ y).backward()
+    optimizer.step()
+    assert (x.tolist(), y.tolist()) == ([0.75] * 4, [1.5] * 4)
+
+
 def scalars():
     return torch.tensor(1.0, requires_grad=True), torch.tensor(2.0, requires_grad=True)
 

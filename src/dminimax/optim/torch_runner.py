@@ -140,9 +140,9 @@ class TorchRunner:
     def _step(self, gradient: Gradient, outgoing: Tensor | None) -> None:
         player, spans = self._player, gradient.spans
         if self._name == "y":
-            spans = [-span for span in spans]
-        elif not gradient.is_spare:
-            spans = [span.clone() for span in spans]
+            spans = [(-span).to(player.rows.dtype) for span in spans]
+        elif not gradient.is_spare:  # a tracked one may be wider than the parameters
+            spans = [span.to(player.rows.dtype, copy=True) for span in spans]
         if self._targets is None and (outgoing is not None or not player.holds_all):
             self._targets = player.by_node(
                 player.in_spans(player.rows if outgoing is None else outgoing)
