@@ -35,9 +35,12 @@ class TwoTimeScales(Nestable, Rule):
     beta: Exponent
     couple: Flag = True  # x slows down while y's accumulator is the larger
     gossip: Flag = False
+    init: NonNegative
+    one_round: Flag = False
 
-    def gossip_kind(self) -> Literal["non-negative"] | None:
-        return "non-negative" if self.gossip else None
+    def accumulator(self, **shape: Any) -> State:
+        kind: Literal["non-negative"] | None = "non-negative" if self.gossip else None
+        return State(start=self.init, gossip=kind, late=self.one_round, **shape)
 
     def exponent(self, player: Player) -> float:
         return self.alpha if player.name == "x" else self.beta
@@ -56,12 +59,8 @@ class DAdaST(TwoTimeScales):
 
     family: ClassVar[str] = "adagradnorm"
 
-    init: NonNegative
-    one_round: Flag = False
-
     def state(self) -> dict[str, State]:
-        late, gossip = self.one_round, self.gossip_kind()
-        return {"accumulator": State(per="node", start=self.init, gossip=gossip, late=late)}
+        return {"accumulator": self.accumulator(per="node")}
 
     def update_node(self, player: Player) -> dict[str, Tensor]:
         return {"accumulator": player.accumulator + player.gradient_norm_sq}
@@ -81,8 +80,6 @@ class Coordinatewise(TwoTimeScales):
 
     family: ClassVar[str] = "adagrad"
 
-    init: NonNegative
-    one_round: Flag = False
     track_every: Count = 1
     psi: Psi = "sum"
 
@@ -91,8 +88,7 @@ class Coordinatewise(TwoTimeScales):
         return {k: v for k, v in super().describe().items() if (k, v) != ("psi", "sum")}
 
     def state(self) -> dict[str, State]:
-        every, late, gossip = self.track_every, self.one_round, self.gossip_kind()
-        return {"accumulator": State(start=self.init, gossip=gossip, every=every, late=late)}
+        return {"accumulator": self.accumulator(every=self.track_every)}
 
     def update_coordinates(self, player: Player) -> dict[str, Tensor]:
         return {"accumulator": player.accumulator.addcmul(player.gradient, player.gradient)}

@@ -5,7 +5,6 @@ from typing import Annotated, ClassVar
 from pydantic import Field
 from typing_extensions import Unpack
 
-from dminimax.methods.estimators import Estimator
 from dminimax.methods.method import Method, Shared, preset, with_fixed
 from dminimax.methods.rule import Rule
 from dminimax.settings.options import Positive
@@ -50,5 +49,5 @@ def dm_hsgd(
     """Tracks u ← g(z; ξ) + (1 − b)(u − g(z_previous; ξ)). It needs `step(closure)`."""
     fixed = {"gradient_tracking": True, "schedule": "simultaneous", "separate_samples": False}
     method = dgda(lr_x, lr_y, **with_fixed("dm_hsgd", shared, **fixed))
-    method._estimator = Estimator(b=float(b))
+    method._fresh_weight = float(b)
     return method

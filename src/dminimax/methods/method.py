@@ -9,7 +9,6 @@ from pydantic import model_validator
 from typing_extensions import Self
 
 from dminimax.errors import OptionError, suggest
-from dminimax.methods.estimators import Estimator
 from dminimax.settings.options import Count, Flag, NonNegative, Options, Positive, checked
 
 _P = ParamSpec("_P")
@@ -51,9 +50,10 @@ class Method(Options):
     separate_samples: Flag = False
 
     family: ClassVar[str | None] = None  # a key of the trainer's `stepsizes` tables
+    tracking_rate: ClassVar[float] = 1.0  # below 1, a running mean of the gradients is tracked
     _preset: str | None = None
     _given: frozenset[str] | None = None
-    _estimator: Estimator = Estimator()
+    _fresh_weight: float | None = None
 
     @model_validator(mode="after")
     def _check_critic_steps(self) -> Self:
@@ -72,13 +72,14 @@ class Method(Options):
         return self.schedule or ("alternating" if self.critic_steps > 1 else "simultaneous")
 
     @property
-    def estimator(self) -> Estimator:
-        return self._estimator
+    def fresh_weight(self) -> float | None:
+        """If it reduces the variance, which takes a second point: the b of `dm_hsgd`."""
+        return self._fresh_weight
 
     @property
     def needs_closure(self) -> bool:
         evaluates_once = self.order in ("simultaneous", "optimistic")
-        return not evaluates_once or self.separate_samples or self.estimator.b is not None
+        return not evaluates_once or self.separate_samples or self.fresh_weight is not None
 
     @property
     def needs_mean_gradient(self) -> bool:
@@ -110,7 +111,7 @@ class Method(Options):
     def describe(self) -> dict[str, Any]:
         """What ranks must agree on, and what a saved state must match."""
         options = self.model_dump(mode="json", exclude={"lr_x", "lr_y", "weight_decay"})
-        fixed = {"schedule": self.order, "kappa": None, "b": self.estimator.b}
+        fixed = {"schedule": self.order, "kappa": None, "b": self.fresh_weight}
         return {"method": self.name, "rule": self.family} | options | fixed
 
     def canonical(self, described: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,7 +123,7 @@ class Method(Options):
         """What makes it take gradients at a point where it will not stay, if anything does."""
         if self.order in ("extragradient", "optimistic"):
             return f"the {self.order} schedule"
-        return None if self.estimator.b is None else self.name
+        return None if self.fresh_weight is None else self.name
 
 
 def preset(function: Callable[_P, Method]) -> Callable[_P, Method]:

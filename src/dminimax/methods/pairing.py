@@ -43,7 +43,7 @@ def per_player(*, x: Method, y: Method) -> Method:
             raise OptionError(f"{player} must be like dminimax.methods.dadast(), not {method!r}")
         if _given(method) & {"lr_x", "lr_y"} == {f"lr_{other}"}:
             raise OptionError(f"{player} has lr_{other}, which has no effect; give lr_{player}")
-    if x.estimator.b != y.estimator.b:
+    if x.fresh_weight != y.fresh_weight:
         raise DminimaxError("dm_hsgd takes both players to their last point, so both must use it")
     order: dict[str, Any] = {}
     for key, usual in _ORDER.items():
@@ -55,7 +55,7 @@ def per_player(*, x: Method, y: Method) -> Method:
             raise DminimaxError(f"the players share one {name}, but x and y ask for different ones")
         order[key] = chosen.pop() if chosen else usual
     method = PerPlayer(x=x, y=y, lr_x=x.lr_x, lr_y=y.lr_y, schedule=order.pop("order"), **order)
-    method._preset, method._estimator = "per_player", x.estimator
+    method._preset, method._fresh_weight = "per_player", x.fresh_weight
     return method
 
 

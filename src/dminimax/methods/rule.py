@@ -118,6 +118,10 @@ class Rule(Method):
     def has_one_stepsize(self) -> bool:
         return not self.defines("coordinate_stepsize")
 
+    @property
+    def knows_metric(self) -> bool:
+        return self.averages_gradients or not self.defines("direction")
+
     def defines(self, *functions: str) -> bool:
         return any(getattr(type(self), name) is not getattr(Rule, name) for name in functions)
 

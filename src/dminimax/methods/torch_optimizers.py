@@ -4,9 +4,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-import torch
 from pydantic import Field, PrivateAttr, model_validator
-from torch import Tensor
+from torch import Tensor, optim
 from typing_extensions import Self, Unpack
 
 from dminimax.errors import DminimaxError, OptionError, suggest
@@ -18,16 +17,17 @@ from dminimax.settings.options import Count, Flag, NonNegative
 # The steps of these are linear in the gradients, given the second moments that are named here. So
 # gossip of those makes them right. No other class can be assumed to be so, not even a subclass.
 _SECOND_MOMENTS: dict[type, tuple[str, ...]] = {
-    torch.optim.SGD: (),
-    torch.optim.ASGD: (),
-    torch.optim.Adagrad: ("sum",),
-    torch.optim.RMSprop: ("square_avg",),
-    torch.optim.Adam: ("exp_avg_sq",),
-    torch.optim.AdamW: ("exp_avg_sq",),
-    torch.optim.NAdam: ("exp_avg_sq",),
-    torch.optim.RAdam: ("exp_avg_sq",),
+    optim.SGD: (),
+    optim.ASGD: (),
+    optim.Adagrad: ("sum",),
+    optim.RMSprop: ("square_avg",),
+    optim.Adam: ("exp_avg_sq",),
+    optim.AdamW: ("exp_avg_sq",),
+    optim.NAdam: ("exp_avg_sq",),
+    optim.RAdam: ("exp_avg_sq",),
 }
-_ADAMS = (torch.optim.Adam, torch.optim.AdamW, torch.optim.Adamax, torch.optim.RAdam)
+_KNOWN_STEPSIZES = (optim.SGD, optim.Adagrad, optim.RMSprop, optim.Adam, optim.AdamW)
+_ADAMS = (optim.Adam, optim.AdamW, optim.Adamax, optim.RAdam)
 
 
 class TorchOptimizer(Method):
@@ -38,7 +38,7 @@ class TorchOptimizer(Method):
         track_every: mix them only at every so many steps.
     """
 
-    optimizer: type[torch.optim.Optimizer] = Field(exclude=True)
+    optimizer: type[optim.Optimizer] = Field(exclude=True)
     options: dict[str, Any] = Field(default={}, exclude=True)
     gossip_moments: Flag = True
     track_every: Count = 1
@@ -69,9 +69,26 @@ class TorchOptimizer(Method):
 
     @property
     def has_one_stepsize(self) -> bool:
-        return self.optimizer is torch.optim.SGD
+        return self.optimizer is optim.SGD
 
-    def second_moments(self, optimizer: torch.optim.Optimizer) -> tuple[str, ...]:
+    @property
+    def knows_metric(self) -> bool:
+        """Whether the formula of its stepsizes is known here."""
+        return self.optimizer in _KNOWN_STEPSIZES and not self.needs_mean_gradient
+
+    def stepsize(
+        self, group: Mapping[str, Any], moments: Mapping[str, Tensor], steps: float
+    ) -> Tensor | float:
+        """Over `lr`, of the coordinates that have these second moments. 1 if it is not known."""
+        if not (moments and self.knows_metric):
+            return 1.0
+        own = "max_exp_avg_sq" if group.get("amsgrad") else _SECOND_MOMENTS[self.optimizer][0]
+        squares = moments[own]
+        if self.family == "adam":
+            squares = squares / (1 - float(group["betas"][1]) ** max(steps, 1))
+        return 1 / (squares.double().sqrt() + group["eps"]).clamp(min=1e-150)
+
+    def second_moments(self, optimizer: optim.Optimizer) -> tuple[str, ...]:
         """The keys of its state that the nodes are to agree on."""
         if self.needs_mean_gradient:
             return ()
@@ -80,9 +97,9 @@ class TorchOptimizer(Method):
 
     @property
     def family(self) -> str | None:  # type: ignore[override]
-        if issubclass(self.optimizer, torch.optim.Adam | torch.optim.AdamW):
+        if issubclass(self.optimizer, optim.Adam | optim.AdamW):
             return "adam"
-        return "constant" if self.optimizer is torch.optim.SGD else None
+        return "constant" if self.optimizer is optim.SGD else None
 
     def describe(self) -> dict[str, Any]:
         own = {"optimizer": self.optimizer.__name__, **self.options}
@@ -101,7 +118,7 @@ class TorchOptimizer(Method):
         method._most_momentum = most if issubclass(self.optimizer, _ADAMS) else 1.0
         return method
 
-    def step(self, optimizer: torch.optim.Optimizer) -> None:
+    def step(self, optimizer: optim.Optimizer) -> None:
         """The groups keep their own betas, which may be the user's or a scheduler's."""
         most = self._most_momentum
         own = [(group, group["betas"]) for group in optimizer.param_groups if most < 1]
@@ -113,7 +130,7 @@ class TorchOptimizer(Method):
             for group, betas in own:
                 group["betas"] = betas
 
-    def build(self, groups: Iterable[dict[str, Any]]) -> torch.optim.Optimizer:
+    def build(self, groups: Iterable[dict[str, Any]]) -> optim.Optimizer:
         """Each group has its own `lr` and `weight_decay`."""
         groups, name = list(groups), self.optimizer.__name__
         options = {"lr": groups[0]["lr"], **self.options}
@@ -138,7 +155,7 @@ def around(x: object, y: object, **options: Any) -> Method:
     methods: dict[str, TorchOptimizer] = {}
     given = {"x": x} if y is None else {"x": x, "y": y}
     for name, optimizer in given.items():
-        if not isinstance(optimizer, torch.optim.Optimizer):
+        if not isinstance(optimizer, optim.Optimizer):
             raise DminimaxError(
                 f"{name}_optimizer must be a torch optimizer, not a {type(optimizer).__name__}"
             )
@@ -153,7 +170,7 @@ def around(x: object, y: object, **options: Any) -> Method:
     return methods["x"] if y is None else per_player(**methods)
 
 
-def as_preset(optimizer: type[torch.optim.Optimizer]) -> Callable[..., Method]:
+def as_preset(optimizer: type[optim.Optimizer]) -> Callable[..., Method]:
     """A function with the class's options, for `method._target_`. `lr` is both players'."""
     own = {
         name: parameter.replace(kind=parameter.KEYWORD_ONLY)
@@ -184,29 +201,6 @@ def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
 
-def stepsize_of(
-    optimizer: torch.optim.Optimizer,
-    group: Mapping[str, Any],
-    moments: Mapping[str, Tensor],
-    columns: slice,
-    steps: float,
-) -> Tensor | float | None:
-    """Of these coordinates, over `lr`. None where the optimizer's formula is not known here."""
-    kind, optim = type(optimizer), torch.optim
-    if kind is optim.SGD:
-        return 1.0
-    if not moments:
-        return None
-    if kind in (optim.Adam, optim.AdamW):
-        squares = moments["max_exp_avg_sq" if group["amsgrad"] else "exp_avg_sq"][:, columns]
-        squares = squares / (1 - float(group["betas"][1]) ** max(steps, 1))
-    elif kind in (optim.Adagrad, optim.RMSprop):
-        squares = moments["sum" if kind is optim.Adagrad else "square_avg"][:, columns]
-    else:
-        return None
-    return 1 / (squares.double().sqrt() + group["eps"]).clamp(min=1e-150)
-
-
 @preset
 def adamw(
     lr_x: float = 1e-3,
@@ -221,7 +215,7 @@ def adamw(
 ) -> Method:
     """torch's AdamW, with its second moments gossiped. x's decoupled `weight_decay` is 0.01."""
     return TorchOptimizer(
-        optimizer=torch.optim.AdamW,
+        optimizer=optim.AdamW,
         options={"betas": tuple(map(float, betas)), "eps": eps, "amsgrad": amsgrad},
         lr_x=lr_x,
         lr_y=lr_y,
@@ -244,6 +238,4 @@ def sgd(
     if nesterov and not momentum:
         raise OptionError("nesterov needs a momentum above 0")
     options = {"momentum": momentum, "nesterov": nesterov}
-    return TorchOptimizer(
-        optimizer=torch.optim.SGD, options=options, lr_x=lr_x, lr_y=lr_y, **shared
-    )
+    return TorchOptimizer(optimizer=optim.SGD, options=options, lr_x=lr_x, lr_y=lr_y, **shared)

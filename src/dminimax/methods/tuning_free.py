@@ -8,7 +8,6 @@ from torch import Tensor
 from typing_extensions import Unpack
 
 from dminimax.methods.adam import moments
-from dminimax.methods.estimators import Estimator
 from dminimax.methods.method import Method, Shared, preset, with_fixed
 from dminimax.methods.rule import Player, Report, Rule, State, power
 
@@ -31,7 +30,7 @@ class Auto(Rule):
 
     family: ClassVar[str] = "auto"
     averages_gradients: ClassVar[bool] = True
-    _estimator: Estimator = Estimator(tracking_rate=0.03)
+    tracking_rate: ClassVar[float] = 0.03
     _least_lead: float = 0.0
 
     def state(self) -> dict[str, State]:

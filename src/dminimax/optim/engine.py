@@ -17,14 +17,14 @@ from dminimax.gossip.gossip import Gossip
 from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import TorchOptimizer
 from dminimax.network import Network
-from dminimax.optim.buffers import Buffers
+from dminimax.optim.buffers import Buffers, renew_singular_vectors
 from dminimax.optim.executor import Executor
 from dminimax.optim.mean_gradient import gossips_unsafely, sums_gradients
 from dminimax.optim.migrations import FORMAT, RETIRED, in_current_format
 from dminimax.optim.plain import comparable, group_options, plain
 from dminimax.optim.players import Players, refuse_idle_keys
 from dminimax.optim.randomness import SharedSeedCheck
-from dminimax.optim.replicas import Replicas, Trained
+from dminimax.optim.replicas import Replicas
 from dminimax.optim.state_dict import method_part
 from dminimax.sets import Projection, describe_projection
 
@@ -63,12 +63,12 @@ class Engine:
             if each is not None and not callable(each):
                 raise DminimaxError(f"project_{name} must be a set or a function, not {each!r}")
         self.is_averaged = self._has_loaded = self._is_retired = False
-        self._agreed, self._key_count = self._lay_out(), 0
+        self._agreed = Replicas(players)
 
     def start(self) -> None:
         self.group, model = self.network.group, self._agreed
         self.group.agree("optimizer", self._facts(model))
-        model.start_from_node_zero()
+        model.start_from_node_zero(self.group.processes)
         self.group.agree("frozen parameters", model.frozen_checksums())
         device = model.players["x"].rows.device
         self.gossip = self.network.gossip(device, sums_gradients=self._sums_gradients)
@@ -77,13 +77,11 @@ class Engine:
         self.state = Registry(self.group.hosted)
         self.state.parts += [
             Part(self._save_setup, self._note_load, True, self._check_setup, self._mark),
-            *(
-                method_part(lambda: self.executor, self.group.hosted, shared)
-                for shared in (False, True)
-            ),
+            method_part(lambda: self.executor, self.group.hosted, is_shared=False),
+            method_part(lambda: self.executor, self.group.hosted, is_shared=True),
         ]
-        given = [p for holders in model.given.values() for p in holders[0]]
-        self.group.register(self.state, lambda: self.executor.steps, sum(p.nbytes for p in given))
+        size = sum(each.copies[0].nbytes for own in model.given.values() for each in own)
+        self.group.register(self.state, lambda: self.executor.steps, size)
         self._seeds = SharedSeedCheck(device)
         self._compare_seeds()
 
@@ -94,8 +92,7 @@ class Engine:
                 players.extend_optimizers(name, own)
         gossip.reset()
         self._digest = str(zlib.crc32(json.dumps([model.trained, model.layout()]).encode()))
-        parts = (players.groups, players.optimizers, self._projections)
-        return Executor(self.method, model, *parts, gossip, compiles=compiles)
+        return Executor(self.method, model, self._projections, gossip, compiles=compiles)
 
     @torch.no_grad()
     def step(
@@ -106,7 +103,8 @@ class Engine:
     ) -> Any:
         """Under a GradScaler it `is_scaled`, by `scale` unless the user has undone that."""
         self.announce("step()")
-        self.executor.oracle.guard.expect_overflows(is_scaled, scale)
+        guard = self.executor.oracle.guard
+        guard.is_scaled, guard.scale = is_scaled, scale
         for group in self.param_groups if scale is not None else ():
             for parameter in group["params"]:
                 if parameter.grad is not None:
@@ -129,8 +127,7 @@ class Engine:
             # The trackers' and the unsent errors' sums hold only over one set of nodes that has
             # missed nothing. All start them anew, which makes them hold over the members.
             self.gossip.rewire(self.group.members.graph)
-            for name in self.executor.state.transient:
-                self.executor.state.tensors[name].zero_()
+            self.executor.state.clear_transient()
         self._compare_seeds()
         return True
 
@@ -146,15 +143,14 @@ class Engine:
             processes.note("a change of the trained parameters" + whose)
             processes.require_agreement(self._facts(model))
             if not self._has_loaded:
-                model.start_from_node_zero(self._agreed)
+                model.start_from_node_zero(processes, self._agreed)
             self._fit(model)
         self._agreed, self._has_loaded = model, False
         self.group.note(call + whose, self._digest)
         if self._is_retired and not self.is_averaged:
             with contextlib.suppress(Interrupted):  # then the next call does it
                 self.executor.replace_by_mean(self.group.means)
-                for name in self.executor.state.transient:  # a sum never evens the trackers out
-                    self.executor.state.tensors[name].zero_()
+                self.executor.state.clear_transient()  # a sum never evens the trackers out
                 self._is_retired = False
 
     def load(self, state: Any) -> None:
@@ -164,26 +160,34 @@ class Engine:
 
     @contextlib.contextmanager
     def holding(self, means: dict[str, Tensor], others: Buffers | None = None) -> Iterator[None]:
+        """These values on every node inside, and each node's own after. It empties `means`."""
+        model, others = self.executor.model, others or Buffers({}, stacked=False)
+        own = {name: rows.detach().clone() for name, rows in (model.rows() | others.rows()).items()}
         outer, self.is_averaged = self.is_averaged, True
         try:
-            with self.executor.model.holding(means, others):
-                yield
+            with torch.no_grad():
+                for target in (model, others):
+                    target.write({name: mean.expand_as(own[name]) for name, mean in means.items()})
+                means.clear()  # a model's worth of memory, which evaluation may want
+                if self.network.nodes > 1 and not self.players.stacked:
+                    renew_singular_vectors([*model.buffers.modules, *others.modules])
+            yield
         finally:
             self.is_averaged = outer
+            with torch.no_grad():
+                model.bind()  # or the next step would take in the means from wherever they now are
+                model.write(own)
+                others.write(own)
 
     def _layout(self) -> Replicas:
         """Of the parameters that train now, which the executor may not have yet."""
         if self.players.borrows:
             self.players.follow_optimizers(self.param_groups)
-        elif (count := sum(map(len, self.param_groups))) != self._key_count:
+        else:
             refuse_idle_keys(self.param_groups)
-            self._key_count = count
-        model, groups = self.executor.model, self.players.groups
+        model = self.executor.model
         model.bind()
-        return self._lay_out(model) if model.is_outdated([*groups["x"], *groups["y"]]) else model
-
-    def _lay_out(self, earlier: Replicas | None = None, trained: Trained | None = None) -> Replicas:
-        return Replicas(self.players, self.network, earlier=earlier, trained=trained)
+        return Replicas(self.players, model) if model.is_outdated() else model
 
     def _fit(self, model: Replicas) -> Replicas:
         if model is not self.executor.model:
@@ -225,7 +229,7 @@ class Engine:
                 for mine, its in zip(ours.trained[n], theirs[n], strict=True)
             )
             if donor is None or is_behind or self.group.members.changes == 0:
-                model = self._lay_out(trained=theirs)
+                model = Replicas(self.players, trained=theirs)
         setup = state["setup"] | (self.network.options.model_dump() if state.get(RETIRED) else {})
         if difference := first_difference(self.method.canonical(setup), self._describe(model)):
             key, saved, current = difference
@@ -234,8 +238,8 @@ class Engine:
             raise DminimaxError(f"{origin} differs in {key}: it has {saved}, not {current}{rule}")
         if donor is not None and model is not ours:
             for name in "xy":
-                for place in set(model.places(name)) - set(ours.places(name)):
-                    model.given[name][0][place].requires_grad_()
+                for place in model.players[name].columns.keys() - ours.players[name].columns:
+                    model.given[name][place].copies[0].requires_grad_()
         self._fit(model)
 
     def _note_load(self, state: Mapping[str, Any]) -> None:

@@ -56,15 +56,15 @@ class Gradient:
         return self._with(spans).without_frozen()
 
     def without_frozen(self) -> "Gradient":
-        player, spans = self.player, list(self.spans)
-        for number, span in enumerate(player.spans):
-            frozen = [i for i in span.members if not player.holders[0][i].requires_grad]
-            spans[number], first = (
-                spans[number].clone() if frozen else spans[number],
-                span.columns.start,
-            )
-            for index in frozen:
-                spans[number][:, player.edges[index] - first : player.edges[index + 1] - first] = 0
+        if not (frozen := self.player.frozen_columns()):
+            return self
+        spans = list(self.spans)
+        for number, span in enumerate(self.player.spans):
+            first = span.columns.start
+            if own := [each for each in frozen if first <= each.start < span.columns.stop]:
+                spans[number] = spans[number].clone()
+            for columns in own:
+                spans[number][:, columns.start - first : columns.stop - first] = 0
         return self._with(spans)
 
     def _with(self, spans: Sequence[Tensor]) -> "Gradient":
@@ -79,54 +79,46 @@ class Guard:
     """A bad gradient counts as zero, which keeps the trackers' invariants; the node gossips on.
 
     The events are recorded on the device, and read only when metrics are.
+
+    A GradScaler overflows until it has found its `scale`, so its overflows count only once that is
+    down to 1. After `unscale_` it is not known, so they count once it has had time to get there.
     """
 
     def __init__(self, state: MethodState) -> None:
         self._counters = state.counters
         record = state.keep("bad_gradients", state.scalars(4))
         self.skipped, self.failed_at, self._streak_start, self._streak_end = record.unbind(1)
-        self._warned = False
-        self._is_scaled = False
-        self._scale: Tensor | None = None
-
-    def expect_overflows(self, is_scaled: bool, scale: Tensor | None) -> None:
-        """A GradScaler overflows until it has found its scale, which is no sign of divergence.
-
-        Its overflows count once the scale is down to 1. After `unscale_` the scale is not known,
-        so they count once it has had the time to get there.
-        """
-        self._is_scaled, self._scale = is_scaled, scale
+        self._warned = self.is_scaled = False
+        self.scale: Tensor | None = None
 
     def screen(self, gradients: Gradients) -> None:
         first, *others = (gradient.norm_sq for gradient in gradients.values())
         self.norms_sq = norms = sum(others, first)
+        step = self._counters["steps"]
         if norms.is_cpu:  # looking costs nothing here, and spares a pass over the gradient
             if math.isfinite(norms.sum()):
                 return
-            self._warn()
+            if not self._warned and not self.is_scaled:
+                self._warned = True
+                message = f"a gradient was not finite at step {step}; it is skipped"
+                warnings.warn(message, stacklevel=1)
         bad = ~norms.isfinite()
         for gradient in gradients.values():
             for tensor in (*gradient.spans, gradient.norm_sq):
                 tensor.masked_fill_(bad, 0)
-        self._record(bad[:, 0], self._counters["steps"])
+        self._record(bad[:, 0], step)
 
     def _record(self, bad: Tensor, step: float) -> None:
         self.skipped += bad
         patience = MOST_BAD_STEPS
-        if self._scale is not None:
-            bad = bad & (self._scale <= 1)
-        elif self._is_scaled:
+        if self.scale is not None:
+            bad = bad & (self.scale <= 1)
+        elif self.is_scaled:
             patience += _MOST_HALVINGS
         self._streak_start.masked_fill_(bad & (self._streak_end < step), step)
         self._streak_end.masked_fill_(bad, step + 1)
         too_long = bad & (self._streak_end - self._streak_start >= patience)
         self.failed_at += self._streak_start * (too_long & (self.failed_at == 0))
-
-    def _warn(self) -> None:
-        if not self._warned and not self._is_scaled:
-            self._warned = True
-            step = self._counters["steps"]
-            warnings.warn(f"a gradient was not finite at step {step}; it is skipped", stacklevel=1)
 
 
 def _squared_norms(block: Tensor) -> Tensor:

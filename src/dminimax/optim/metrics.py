@@ -39,9 +39,9 @@ class Survey:
         for name in executor.players:
             report = executor.runners[name].report()
             self._exponents[name] = report.exponent
-            player, rate = executor.model.players[name], float(executor.groups[name][0]["lr"])
+            player = executor.model.players[name]
             columns[f"consensus_{name}"] = _squared_distances(player, self.means[name])
-            columns[f"stepsize_{name}"] = rate * report.stepsize
+            columns[f"stepsize_{name}"] = float(player.groups[0]["lr"]) * report.stepsize
             columns[f"accumulator_{name}"] = report.accumulator
         self._names, self.rows = list(columns), torch.column_stack(list(columns.values()))
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import torch
@@ -32,10 +31,9 @@ def in_current_format(state: Any, *, was_unsafe: bool) -> Mapping[str, Any]:
             f"the saved state is in format {state['format']}, and this dminimax reads up to "
             f"{FORMAT}; upgrade it"
         )
-    from_format_2 = partial(_from_format_2, was_unsafe=was_unsafe)
-    for migrate in (_from_format_1, from_format_2)[state["format"] - 1 :]:
-        state = migrate(state)
-    return state
+    if state["format"] < 2:
+        state = _from_format_1(state)
+    return _from_format_2(state, was_unsafe=was_unsafe) if state["format"] < 3 else state
 
 
 def with_current_names(saved: Any) -> Any:

@@ -18,6 +18,7 @@ from dminimax.methods.torch_optimizers import around
 from dminimax.network import Network
 from dminimax.optim import frameworks
 from dminimax.optim.backward import backward_into
+from dminimax.optim.buffers import Buffers
 from dminimax.optim.engine import Engine
 from dminimax.optim.hyperparameters import Hyperparameters
 from dminimax.optim.metrics import Survey, floating_means
@@ -136,17 +137,12 @@ class Minimax(Optimizer):
         """Give each player its own loss to minimise. Neither loss reaches the other player."""
         self._engine.players.follow_optimizers(self.param_groups)
         x, y = (
-            [
-                p
-                for group in self._engine.players.groups[name]
-                for p in group["params"]
-                if p.requires_grad
-            ]
-            for name in "xy"
+            [p for group in groups for p in group["params"] if p.requires_grad]
+            for groups in self._engine.players.groups.values()
         )
-        passes = (
-            [(x_loss, x, y)] if x_loss is not None and x and "x" in self.request.players else []
-        )
+        passes = []
+        if x_loss is not None and x and "x" in self.request.players:
+            passes.append((x_loss, x, y))
         if y_loss is not None and y and "y" in self.request.players:
             passes.append((-y_loss, y, x))
         for turn, (loss, wanted, others) in enumerate(passes, start=1):
@@ -179,10 +175,9 @@ class Minimax(Optimizer):
         modules, and those of `modules`.
         """
         self._engine.announce("averaged()" if not modules else "averaged(modules)")
-        model = self._engine.executor.model
         with torch.no_grad():
-            others = model.buffers_of(modules)
-            rows = model.rows() | others.rows()
+            others = _buffers_of(modules, self._engine.network) if modules else None
+            rows = self._engine.executor.model.rows() | (others.rows() if others else {})
             means = self._among_members("averaged()", lambda group: floating_means(rows, group))
         with self._engine.holding(means, others):
             yield
@@ -298,6 +293,22 @@ class Minimax(Optimizer):
     def _refuse_while_averaged(self, call: str) -> None:
         if self._engine.is_averaged:
             raise DminimaxError(f"{call}() cannot be called inside averaged()")
+
+
+def _buffers_of(modules: Sequence[nn.Module], network: Network) -> Buffers:
+    """Of modules that the optimizer does not otherwise know. A collective."""
+    for module in modules:
+        if not isinstance(module, nn.Module):
+            raise DminimaxError(f"averaged() takes modules, not a {type(module).__name__}")
+    if not network.group.placement.is_one_to_a_process:
+        raise DminimaxError(
+            "averaged() takes modules only with one node a process; give them to for_nodes"
+        )
+    buffers = Buffers({f"module {i}": [each] for i, each in enumerate(modules)}, stacked=False)
+    network.processes.require_agreement(
+        {name: f"{row.dtype} {list(row.shape[1:])}" for name, row in buffers.rows().items()}
+    )
+    return buffers
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """From the user's backward pass to the estimate that a rule sees."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from dminimax.comm.transport import Missed
-from dminimax.methods import Method, estimators
+from dminimax.methods import Method
 from dminimax.methods.torch_optimizers import TorchOptimizer
 from dminimax.optim.gradient import Gradient, Gradients, Guard
-from dminimax.optim.players import Group
 from dminimax.optim.sketched import SketchedMean
-from dminimax.optim.state import MethodState
+from dminimax.optim.state import MethodState, updating
 
 
 @dataclass(frozen=True)
@@ -31,26 +30,20 @@ class Oracle:
     """Averaged in the node, screened, averaged over the network unless it gossips, clipped,
     decayed, reduced and tracked."""
 
-    def __init__(
-        self,
-        method: Method,
-        state: MethodState,
-        groups: Mapping[str, Sequence[Group]],
-        sketched: SketchedMean | None,
-    ) -> None:
+    def __init__(self, method: Method, state: MethodState, sketched: SketchedMean | None) -> None:
         self.guard, self._sketched = Guard(state), sketched
         self.request = GradientRequest()
         self.results: list[Any] = []
         self._methods = {name: method.of(name) for name in "xy"}
-        self._samples_apart, self._state, self._groups = method.separate_samples, state, groups
+        self._samples_apart, self._state = method.separate_samples, state
         self._players = state.players
         self._closure: Callable[[], Any] | None = None
-        self._b = method.estimator.b
+        self._b = method.fresh_weight
         if self._b is not None:
             self._estimates = {name: state.vector("estimate", name) for name in "xy"}
             self._points = {name: state.vector("previous_point", name, "point") for name in "xy"}
         self._trackers = {
-            name: _Tracker(state, name, own.estimator.tracking_rate)
+            name: _Tracker(state, name, own.tracking_rate)
             for name in "xy"
             if (own := method.of(name)).gradient_tracking
             or (own.needs_mean_gradient and state.gossip.mixes)
@@ -113,35 +106,31 @@ class Oracle:
         if isinstance(method, TorchOptimizer):  # it has a decay of its own
             return gradient
         sign = 1 if name == "x" else -1
-        decays = [sign * float(group["weight_decay"]) for group in self._groups[name]]
+        decays = [sign * float(group["weight_decay"]) for group in gradient.player.groups]
         return gradient.decayed(decays) if any(decays) else gradient
 
     def _reduce_variance(self, players: str, b: float) -> Gradients:
+        """u ← g(z; ξ) + (1 − b)(u − g(z_previous; ξ)), on one sample ξ."""
         spans = {name: self._players[name].in_spans(self._estimates[name]) for name in players}
-
-        def take_in(half: Callable[[Tensor, Tensor, float], None], *, same_sample: bool) -> None:
-            for name, gradient in self._evaluate(players, same_sample=same_sample).items():
-                for estimate, span in zip(spans[name], gradient.spans, strict=True):
-                    half(estimate, span, b)
-
-        take_in(estimators.add_gradient_here, same_sample=False)
+        estimates = {n: Gradient(self._players[n], spans[n], is_local=False) for n in players}
+        for estimate, span in zip(_spans(estimates), _spans(self._evaluate(players)), strict=True):
+            estimate.mul_(1 - b).add_(span)
         self._swap_points()
         try:
             if self._state.counters["steps"] > 1:
-                take_in(estimators.subtract_gradient_before, same_sample=True)
+                before = self._evaluate(players, same_sample=True)
+                for estimate, span in zip(_spans(estimates), _spans(before), strict=True):
+                    estimate.sub_(span, alpha=1 - b)
         finally:
             for name, player in self._players.items():
                 player.write(self._points[name])
-        return {n: Gradient(self._players[n], spans[n], is_local=False) for n in players}
+        return estimates
 
     def _swap_points(self) -> None:
         for name, player in self._players.items():
-            for block in player.blocks:
-                here, there = player.rows[:, block], self._points[name][:, block]
-                held = here.clone()
-                here.copy_(there)
-                there.copy_(held)
-            player.publish()
+            here = player.rows.clone()
+            player.write(self._points[name])
+            self._points[name].copy_(here)
 
 
 def _spans(gradients: Gradients) -> list[Tensor]:
@@ -163,14 +152,12 @@ class _Tracker:
         self._previous, self._rate = player.in_blocks(previous), rate
         self._channel = state.channel(f"tracker_{name}", tracker, "signed", name)
         state.transient |= {f"tracker_{name}", f"previous_gradient_{name}"}
-        self._track = state.fuse(name)(estimators.track)
+        self._track = state.fuse(name)(track)
 
     def renew(self, gradient: Gradient) -> None:
-        self._channel.begin()
-        for index, block in enumerate(gradient.blocks):
-            self._channel.open(index)
+        for index in updating([self._channel], len(gradient.blocks)):
+            block = gradient.blocks[index]
             self._track(self._channel.targets[index], self._previous[index], block, self._rate)
-            self._channel.send(index)
 
     def mixed(self, gradient: Gradient) -> Gradient:
         self._channel.finish()
@@ -180,3 +167,15 @@ class _Tracker:
             spans = [(own - mean).add_(tracker) for tracker, own, mean in parts]
         # A tracker remembers the gradients of what has been frozen since.
         return Gradient(self._player, spans, is_local=False).without_frozen()
+
+
+def track(tracker: Tensor, previous: Tensor, gradient: Tensor, rate: float) -> None:
+    """s ← s + g − g_previous. With s gossiped, mean(s) = mean(g) and each s nears that mean.
+
+    At a rate below 1, a running mean of the gradients stands for g.
+    """
+    if rate < 1:
+        gradient = previous.lerp(gradient.to(previous.dtype), rate)
+    # The change is formed first: rounding errors in the tracker's mean never fade.
+    tracker.sub_(previous.sub_(gradient))
+    previous.copy_(gradient)

@@ -4,7 +4,7 @@ import itertools
 import math
 import weakref
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from dminimax.comm.storage import with_own_storage
 from dminimax.errors import DminimaxError
+from dminimax.optim.players import Given, Players
 
 # Each block costs a message and a few calls, but the first is not sent until it is updated.
 _BLOCK_COLUMNS = 2**20  # on any device, since sites may differ in theirs
@@ -34,39 +35,44 @@ class FlatParameters:
     """Each parameter comes to live in `rows`, or beside them if its place there is not aligned.
     `bind` and `publish` copy those in and out.
 
-    `holders` has a list of parameters for each hosted node. With `stacked`, it has one list for
-    all of them, in which each parameter has a leading dimension of nodes. `groups` has each
-    parameter's group, in rising order.
+    Args:
+        trained: by their places.
+        like: has the dtype and the device, as there may be none.
+
+    Attributes:
+        holders: the parameters of each hosted node or, if `stacked`, those of them all.
+        columns: of each parameter, by its place.
     """
 
     def __init__(
-        self,
-        name: str,
-        holders: Sequence[Sequence[Tensor]],
-        groups: Sequence[int],
-        like: Tensor,
-        *,
-        stacked: bool,
+        self, name: str, players: Players, trained: Mapping[int, Given], like: Tensor
     ) -> None:
-        self.name, self.holders, self.stacked = name, holders, stacked
-        self.parameters = [parameter for holder in holders for parameter in holder]
-        self.shapes = [tuple(parameter.shape[stacked:]) for parameter in holders[0]]
+        self.name, self.groups, self.stacked = name, players.groups[name], players.stacked
+        self.holders = list(zip(*(each.copies for each in trained.values()), strict=True))
+        self.parameters = [parameter for holder in self.holders for parameter in holder]
+        self.shapes = [tuple(each.of_node(0).shape) for each in trained.values()]
         self.edges = [0, *itertools.accumulate(math.prod(shape) for shape in self.shapes)]
-        self.size, hosted = self.edges[-1], len(like) if stacked else len(holders)
-        self.rows = aligned_rows(hosted, self.size, like.dtype, like.device)
-        self.spans = self._make_spans(groups)
+        self.columns = dict(zip(trained, map(slice, self.edges, self.edges[1:]), strict=True))
+        self.size = self.edges[-1]
+        self.rows = aligned_rows(players.hosted, self.size, like.dtype, like.device)
+        self.spans = self._make_spans([each.group for each in trained.values()])
         self.blocks = [block for span in self.spans for block in span.blocks]
         slots = self._slots(self.rows, range(len(self.shapes)))
         self._homes = list(map(_home, slots))
         pairs = zip(slots, self._homes, strict=True)
         self._beside = [(slot, home) for slot, home in pairs if slot.data_ptr() != home.data_ptr()]
-        self.holds_all = not stacked and not self._beside
+        self.holds_all = not self.stacked and not self._beside
         self._identities, self._replaced = set(map(id, self.parameters)), False
         self.bind()
-        _watch(self)
+        modules = nn.modules.module
+        if _notice_replacement not in modules._global_parameter_registration_hooks.values():
+            modules.register_module_parameter_registration_hook(_notice_replacement)
+        _watched.add(self)
 
-    def columns(self, index: int) -> slice:
-        return slice(self.edges[index], self.edges[index + 1])
+    def frozen_columns(self) -> list[slice]:
+        """Of the parameters that have been frozen since they began to train."""
+        pairs = zip(self.columns.values(), self.holders[0], strict=True)
+        return [columns for columns, parameter in pairs if not parameter.requires_grad]
 
     def group_columns(self, group: int) -> slice:
         own = [span.columns for span in self.spans if span.group == group]
@@ -192,15 +198,8 @@ def _kind(tensor: Tensor) -> str:
 _watched: weakref.WeakSet[FlatParameters] = weakref.WeakSet()
 
 
-def _watch(flat: FlatParameters) -> None:
-    """An optimizer holds parameters, not modules, so only a hook can see one swapped out."""
-    modules = nn.modules.module
-    if _notice_replacement not in modules._global_parameter_registration_hooks.values():
-        modules.register_module_parameter_registration_hook(_notice_replacement)
-    _watched.add(flat)
-
-
 def _notice_replacement(module: nn.Module, name: str, new: Tensor | None) -> None:
+    """An optimizer holds parameters, not modules, so only a hook can see one swapped out."""
     old = module._parameters.get(name)
     if old is not None and old is not new:
         for flat in _watched:

@@ -5,7 +5,7 @@ A group's "params" are those of all hosted nodes, one node after another.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
@@ -24,6 +24,17 @@ _KEYS = ("params", "lr", "weight_decay", "project", "name", "initial_lr")
 # Schedulers and people note things of their own in groups, so later only these are refused.
 _OTHER_OPTIMIZERS_KEYS = {"alpha", "amsgrad", "betas", "centered", "dampening", "eps", "lr_decay"}
 _OTHER_OPTIMIZERS_KEYS |= {"maximize", "momentum", "nesterov"}
+
+
+class Given(NamedTuple):
+    """A parameter. It has a copy for each hosted node, or one that is stacked for them all."""
+
+    group: int
+    copies: Sequence[Tensor]
+    is_stacked: bool
+
+    def of_node(self, row: int) -> Tensor:
+        return self.copies[0].detach()[row] if self.is_stacked else self.copies[row]
 
 
 @dataclass
@@ -61,6 +72,14 @@ class Players:
         players.follow_optimizers([])
         return players
 
+    def given(self, name: str) -> list[Given]:
+        """The player's parameters. An index into them is a parameter's place."""
+        given = []
+        for number, group in enumerate(self.groups[name]):
+            count = len(group["params"]) // (1 if self.stacked else self.hosted)
+            given += [Given(number, group["params"][i::count], self.stacked) for i in range(count)]
+        return given
+
     def follow_optimizers(self, param_groups: list[Group]) -> None:
         """The user's optimizers gain groups, and get new dicts when they load a state."""
         if self.borrows:
@@ -88,26 +107,19 @@ class Players:
 
     def extend_optimizers(self, name: str, method: TorchOptimizer) -> None:
         """Give each node's optimizer the groups that it lacks."""
-        groups = self.groups[name]
-        if not any(group["params"] for group in groups):
+        if not (given := self.given(name)):
             return
         optimizers = self.optimizers.setdefault(name, [])
         for row in range(self.hosted):
             own = [
                 {key: group[key] for key in ("lr", "weight_decay")}
-                | {"params": self._of_node(group["params"], row)}
-                for group in groups
+                | {"params": [each.of_node(row) for each in given if each.group == number]}
+                for number, group in enumerate(self.groups[name])
             ]
             if row == len(optimizers):
                 optimizers.append(method.build(own))
             for group in own[len(optimizers[row].param_groups) :]:
                 optimizers[row].add_param_group(group)
-
-    def _of_node(self, parameters: Sequence[Tensor], row: int) -> list[Tensor]:
-        if self.stacked:
-            return [parameter.detach()[row] for parameter in parameters]
-        count = len(parameters) // self.hosted
-        return list(parameters[row * count : (row + 1) * count])
 
 
 def per_node(given: Any, hosted: int) -> list[PlayerSpec]:

@@ -10,7 +10,6 @@ from dminimax.gossip.sketches import Sketches
 from dminimax.methods import Method
 from dminimax.optim.gradient import Gradient, Gradients
 from dminimax.optim.parameters import aligned_rows
-from dminimax.optim.players import Group
 from dminimax.optim.state import MethodState
 from dminimax.sets import Projection
 
@@ -23,18 +22,15 @@ class SketchedMean:
     """
 
     def __init__(
-        self,
-        method: Method,
-        players: str,
-        state: MethodState,
-        groups: Mapping[str, Sequence[Group]],
-        projections: Mapping[str, Projection | None],
+        self, method: Method, state: MethodState, projections: Mapping[str, Projection | None]
     ) -> None:
-        own = {name: state.players[name] for name in players}
+        own = {name: player for name, player in state.players.items() if player.size}
+        players = "".join(own)
         # What is kept in a set is exact: the set would clip an error that comes late, all at once.
         is_exact = {
             name: [
-                projections[name] is not None or groups[name][span.group].get("project") is not None
+                projections[name] is not None
+                or player.groups[span.group].get("project") is not None
                 for span in player.spans
                 for _ in span.members
             ]
@@ -45,7 +41,7 @@ class SketchedMean:
         matrices = choose_matrices(shapes, is_exact, options.rank)
         self.most_momentum = {each.player: most_momentum(each, options.delay) for each in matrices}
         is_apart = method.separate_samples or method.order == "alternating"
-        has_second = method.order == "extragradient" or method.estimator.b is not None
+        has_second = method.order == "extragradient" or method.fresh_weight is not None
         # A stepsize for each coordinate makes a late sum no longer than a prompt one.
         fading = [name for name in players if method.of(name).has_one_stepsize]
         self._streams = {
@@ -84,9 +80,8 @@ class _Stream:
             player, errors = gradient.player, self._errors[name]
             for error, span in zip(player.in_spans(errors), gradient.spans, strict=True):
                 error.add_(span)
-            for index, parameter in enumerate(player.holders[0]):
-                if not parameter.requires_grad:  # or it would move on after it was frozen
-                    errors[:, player.columns(index)] = 0
+            for columns in player.frozen_columns():  # or it would move on after it was frozen
+                errors[:, columns] = 0
         self._state.gossip.flush()
         if not self._sums.mean(self._means):
             self._state.note_missed_sum()

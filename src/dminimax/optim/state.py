@@ -1,7 +1,7 @@
 """Where a running method keeps its tensors, channels and counters: all that a checkpoint holds."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,6 +18,18 @@ from dminimax.optim.parameters import FlatParameters
 _SMALL_SHARE = 1 / 500  # of x's size
 
 
+def updating(channels: Collection[Channel], blocks: int) -> Iterator[int]:
+    """Each block's index, while the channels have it open. It is then sent, but not yet mixed."""
+    for channel in channels:
+        channel.begin()
+    for index in range(blocks):
+        for channel in channels:
+            channel.open(index)
+        yield index
+        for channel in channels:
+            channel.send(index)
+
+
 class MethodState:
     """Every tensor has a row for each hosted node. The names are part of the checkpoint format."""
 
@@ -28,7 +40,6 @@ class MethodState:
         self.tensors: dict[str, Tensor] = {}
         self.owners: dict[str, str] = {}  # of the tensors that have a column for each parameter
         self.messages: set[str] = set()  # the tensors that hold what is in flight
-        self.gossiped: dict[str, Tensor] = {}  # by channel
         self.transient: set[str] = set()  # the tensors that hold only for one graph
         self.is_looking_ahead = False
         # All from the start, for tools that load only the keys that a fresh state has.
@@ -40,6 +51,10 @@ class MethodState:
     def is_shared(self, name: str) -> bool:
         """A node's own is what holds only for its place in one graph, and its bad gradients."""
         return name not in self.transient and name != "bad_gradients"
+
+    def clear_transient(self) -> None:
+        for name in self.transient:
+            self.tensors[name].zero_()
 
     def note_missed_sum(self) -> None:
         """Other members may have had it. The count tells their states from this one."""
@@ -55,10 +70,8 @@ class MethodState:
         """A tensor of a player's size, by default in float32 at least."""
         rows = self.players[player].rows
         tensor = rows.to(dtype or torch.promote_types(rows.dtype, torch.float32), copy=True)
-        self.owners[f"{name}_{player}"] = player
-        return self.keep(
-            f"{name}_{player}", tensor if isinstance(start, str) else tensor.fill_(start)
-        )
+        self.owners[key := f"{name}_{player}"] = player
+        return self.keep(key, tensor if isinstance(start, str) else tensor.fill_(start))
 
     def scalars(self, columns: int) -> Tensor:
         rows = self.players["x"].rows
@@ -97,11 +110,12 @@ class MethodState:
                 self.messages.add(f"{part}_{name}")
             else:
                 self.owners[f"{part}_{name}"] = str(player)
-        self._channels[name], self.gossiped[name] = channel, tensor
+        self._channels[name] = channel
         return channel
 
     @contextmanager
-    def same_round(self) -> Iterator[None]:
+    def looking_ahead(self) -> Iterator[None]:
+        """Moves inside do not advance the graph, so that the real ones see its whole cycle."""
         before = [(channel, channel.moves) for channel in self._channels.values()]
         self.is_looking_ahead = True
         try:

@@ -31,7 +31,8 @@ def method_part(current: Callable[[], Executor], hosted: range, is_shared: bool)
             | {name: states[row] for name, states in local.items()}
             for row, node in enumerate(hosted)
         }
-        groups = [group_options(group) for name in "xy" for group in current().groups[name]]
+        players = current().model.players.values()
+        groups = [group_options(group) for player in players for group in player.groups]
         shared = {"counters": current().state.counts(), "param_groups": groups}
         return {"nodes": nodes} | (shared if is_shared else {})
 
@@ -61,9 +62,9 @@ def method_part(current: Callable[[], Executor], hosted: range, is_shared: bool)
             return
         executor.model.write(rows)
         executor.model.buffers.keep_statistics_finite()  # so that a repair goes back to these
-        for player, groups in executor.groups.items():
-            saved = [group for group in state["param_groups"] if group["player"] == player]
-            for group, options in zip(groups, saved, strict=True):
+        for name, player in executor.model.players.items():
+            saved = [group for group in state["param_groups"] if group["player"] == name]
+            for group, options in zip(player.groups, saved, strict=True):
                 group.update(options)
         for runner in runners():
             runner.restore(nodes)

@@ -1,7 +1,7 @@
 """Running torch optimizers for one player: each node's step, and the gossip of its moments."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,52 +11,47 @@ from torch.optim import Optimizer
 from dminimax.errors import DminimaxError
 from dminimax.gossip.channel import Channel
 from dminimax.methods.rule import Report
-from dminimax.methods.torch_optimizers import TorchOptimizer, stepsize_of
+from dminimax.methods.torch_optimizers import TorchOptimizer
 from dminimax.optim.gradient import Gradient
 from dminimax.optim.plain import is_plain, plain
-from dminimax.optim.players import Group
 from dminimax.optim.state import MethodState
 
 
 class TorchRunner:
-    """`optimizers` has one for each hosted node, and `places` says which parameters train.
+    """`optimizers` has one for each hosted node.
 
     The second moments come to live in flat tensors, as the parameters do.
     """
 
     def __init__(
-        self,
-        name: str,
-        method: TorchOptimizer,
-        state: MethodState,
-        groups: Sequence[Group],
-        optimizers: Sequence[Optimizer],
-        places: Sequence[int],
+        self, name: str, method: TorchOptimizer, state: MethodState, optimizers: Sequence[Optimizer]
     ) -> None:
-        self._name, self._groups, self._optimizers = name, groups, optimizers
-        self._player = player = state.players[name]
-        self._method, self._counters, self._places = method, state.counters, places
-        self._parameters = [[_flat(each)[index] for index in places] for each in optimizers]
+        self._name, self._counters, self._optimizers = name, state.counters, optimizers
+        self.method, self.player = method, (player := state.players[name])
+        self._parameters = [[own[i] for i in player.columns] for own in map(_flat, optimizers)]
         self.key, self._key_of_rest = f"optimizer_{name}", f"rest_of_optimizer_{name}"
         self.moments = {
             key: state.vector(key, name, dtype=player.rows.dtype)
             for key in method.second_moments(optimizers[0])
         }
-        self._views = {key: player.by_node(player.in_spans(t)) for key, t in self.moments.items()}
+        self._slots = [
+            (optimizers[row], parameter, key, view)
+            for key, moment in self.moments.items()
+            for row, views in enumerate(player.by_node(player.in_spans(moment)))
+            for parameter, view in zip(self._parameters[row], views, strict=True)
+        ]
         self._channels = [
             state.channel(f"{key}_{name}", moment, "non-negative", name, every=method.track_every)
             for key, moment in self.moments.items()
             if method.gossip_moments
         ]
-        self.is_thinned = method.track_every > 1
         self._wants_sparse = isinstance(optimizers[0], torch.optim.SparseAdam)
         self._targets: list[list[Tensor]] | None = None
-        self.has_one_stepsize = method.has_one_stepsize
-        self.knows_metric = all(
-            stepsize_of(optimizers[0], group, self.moments, slice(0), 1) is not None
-            for group in optimizers[0].param_groups
-        )
         self._adopt_moments()
+
+    @property
+    def _updates(self) -> float:
+        return self._counters[f"updates_{self._name}"]
 
     def move(self, gradient: Gradient, channel: Channel) -> list[Channel]:
         """Returns the moments' channels, which are under way."""
@@ -66,7 +61,7 @@ class TorchRunner:
             for index in blocks:
                 each.open(index)
         if "outgoing" in channel.state:
-            channel.state["outgoing"].copy_(self._player.rows)
+            channel.state["outgoing"].copy_(self.player.rows)
         self._step(gradient, channel.state.get("outgoing"))
         for each in channels:
             for index in blocks:
@@ -75,21 +70,18 @@ class TorchRunner:
 
     def stepsizes(self, columns: slice, gradient: Gradient) -> Tensor | float:
         """Of these coordinates, up to their groups' `lr`."""
-        optimizer, steps = self._optimizers[0], self._counters[f"updates_{self._name}"]
-        stepsizes = torch.ones_like(self._player.rows, dtype=torch.float64)
-        for number, group in enumerate(optimizer.param_groups):
-            own = self._player.group_columns(number)
-            stepsizes[:, own] = stepsize_of(optimizer, group, self.moments, own, steps)  # type: ignore[assignment]
+        stepsizes = torch.ones_like(self.player.rows, dtype=torch.float64)
+        for number, group in enumerate(self._optimizers[0].param_groups):
+            own = self.player.group_columns(number)
+            moments = {key: moment[:, own] for key, moment in self.moments.items()}
+            stepsizes[:, own] = self.method.stepsize(group, moments, self._updates)
         return stepsizes[:, columns]
 
     def report(self) -> Report:
-        optimizer, steps = self._optimizers[0], self._counters[f"updates_{self._name}"]
         means = {key: t.mean(1, keepdim=True).double() for key, t in self.moments.items()}
-        ones = self._player.rows.new_ones(len(self._player.rows), 1, dtype=torch.float64)
-        stepsize = stepsize_of(optimizer, optimizer.param_groups[0], means, slice(None), steps)
-        return Report(
-            ones if stepsize is None else ones * stepsize, [*means.values(), ones][0], 0.5
-        )
+        ones = self.player.rows.new_ones(len(self.player.rows), 1, dtype=torch.float64)
+        stepsize = self.method.stepsize(self._optimizers[0].param_groups[0], means, self._updates)
+        return Report(ones * stepsize, [*means.values(), ones][0], 0.5)
 
     def local_states(self) -> list[tuple[dict[str, Any], ...]]:
         """Each node's other state, by parameter. None stands for a second moment."""
@@ -116,21 +108,26 @@ class TorchRunner:
     def save(self) -> dict[str, Sequence[Any]]:
         """By key of a node's state, what each node has there."""
         saved: dict[str, Sequence[Any]] = {self.key: self.local_states()}
-        if self._method.needs_mean_gradient:
+        if self.method.needs_mean_gradient:
             saved[self._key_of_rest] = list(map(_beside_parameters, self._optimizers))
         return saved
 
     def restore(self, nodes: Sequence[Mapping[str, Any]]) -> None:
         """After the moments. The optimizer's own loading puts each value on its device."""
-        player = self._player
-        for optimizer, node in zip(self._optimizers, nodes, strict=True):
+        places, shapes = self.player.columns, self.player.shapes
+        for row, (optimizer, node) in enumerate(zip(self._optimizers, nodes, strict=True)):
             rest = copy.deepcopy(node.get(self._key_of_rest, {}))
             state, groups = rest.pop("state", {}), optimizer.param_groups
-            for index, (place, own) in enumerate(zip(self._places, node[self.key], strict=True)):
+            for place, shape, own in zip(places, shapes, node[self.key], strict=True):
                 for key, value in own.items():
-                    if value is None and (moment := node.get(f"{key}_{self._name}")) is not None:
-                        value = moment[player.columns(index)].view(player.shapes[index])
-                    state.setdefault(place, {})[key] = _on_cpu(value)
+                    if key in self.moments:
+                        value = self.moments[key][row, places[place]].view(shape)
+                    elif value is None and (moment := node.get(f"{key}_{self._name}")) is not None:
+                        # An earlier release gossiped it.
+                        value = _on_cpu(moment[places[place]].view(shape))
+                    else:
+                        value = _on_cpu(value)
+                    state.setdefault(place, {})[key] = value
             for group, options in zip(groups, rest.pop("param_groups", ()), strict=False):
                 group.update(options)
             optimizer.load_state_dict(optimizer.state_dict() | rest | {"state": state})
@@ -138,7 +135,7 @@ class TorchRunner:
         self._adopt_moments()
 
     def _step(self, gradient: Gradient, outgoing: Tensor | None) -> None:
-        player, spans = self._player, gradient.spans
+        player, spans = self.player, gradient.spans
         if self._name == "y":
             spans = [(-span).to(player.rows.dtype) for span in spans]
         elif not gradient.is_spare:  # a tracked one may be wider than the parameters
@@ -151,8 +148,8 @@ class TorchRunner:
         for row, gradients in enumerate(player.by_node(spans)):
             gradients = [g.to_sparse(1) for g in gradients] if self._wants_sparse else gradients
             optimizer, parameters = self._optimizers[row], self._parameters[row]
-            if optimizer.param_groups[0] is not self._groups[0]:
-                for inner, group in zip(optimizer.param_groups, self._groups, strict=True):
+            if optimizer.param_groups[0] is not player.groups[0]:
+                for inner, group in zip(optimizer.param_groups, player.groups, strict=True):
                     inner.update(lr=group["lr"], weight_decay=group["weight_decay"])
             # As ever in torch, a parameter with no gradient is passed over.
             wanted = [
@@ -166,9 +163,9 @@ class TorchRunner:
                 _point(parameters, targets)
                 for parameter, each, is_wanted in zip(parameters, gradients, wanted, strict=True):
                     parameter.grad = each if is_wanted else None
-                self._method.step(optimizer)
+                self.method.step(optimizer)
             except Exception as error:
-                if self._counters[f"updates_{self._name}"] > 1 or self.moments:
+                if self._updates > 1 or self.moments:
                     raise
                 name = type(optimizer).__name__
                 raise DminimaxError(f"{name} cannot take a plain step(): {error}") from error
@@ -185,22 +182,13 @@ class TorchRunner:
         One that was `missing` is new, and is added to what the neighbours have sent meanwhile.
         """
         absent = set()
-        for state, key, view in self._moment_slots():
+        for optimizer, parameter, key, view in self._slots:
+            state = optimizer.state.get(parameter, {})
             if key not in state:
                 absent.add(id(view))
-            elif state[key] is not view:
-                state[key] = (
-                    view.add_(state[key]) if id(view) in missing else view.copy_(state[key])
-                )
+            elif (value := state[key]) is not view:
+                state[key] = view.add_(value) if id(view) in missing else view.copy_(value)
         return frozenset(absent)
-
-    def _moment_slots(self) -> Iterator[tuple[dict[str, Any], str, Tensor]]:
-        for key, views in self._views.items():
-            for optimizer, parameters, own in zip(
-                self._optimizers, self._parameters, views, strict=True
-            ):
-                for parameter, view in zip(parameters, own, strict=True):
-                    yield optimizer.state.get(parameter, {}), key, view
 
 
 def _flat(optimizer: Optimizer) -> list[Tensor]:
