@@ -1,7 +1,7 @@
 """Graphs from a user's matrices, edges or networkx object."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -37,16 +37,15 @@ def from_sequence(matrices: Iterable[Any]) -> Graph:
     """Matrices used in turn, one a round. They need only be connected together."""
     if not isinstance(matrices, Iterable):
         raise DminimaxError(f"a sequence must be a list of matrices, not {matrices!r}")
-    return from_labelled_matrices(
-        (f"matrix {index} of the sequence", W) for index, W in enumerate(matrices)
-    )
+    labelled = ((f"matrix {index} of the sequence", W) for index, W in enumerate(matrices))
+    return from_labelled_matrices(labelled, read=lambda W: W)
 
 
-def from_labelled_matrices(matrices: Iterable[tuple[str, Any]]) -> Graph:
+def from_labelled_matrices(sources: Iterable[tuple[str, Any]], read: Callable[[Any], Any]) -> Graph:
     n, cycle, link_count = 0, [], 0
-    for label, W in matrices:
+    for label, source in sources:
         with blaming(label):
-            matrix = _square_matrix(W)
+            matrix = _square_matrix(read(source))
             if n not in (0, len(matrix)):
                 raise DminimaxError(f"it has {len(matrix)} nodes, but the first matrix has {n}")
             n = len(matrix)
@@ -76,10 +75,8 @@ def from_networkx(G: "networkx.Graph") -> Graph:
 
     if not isinstance(G, networkx.Graph):
         raise DminimaxError(f"from_networkx needs a networkx graph, not a {type(G).__name__}")
-    are_digits = all(isinstance(label, str) and label.isdecimal() for label in G)
-    return from_labelled_edges(
-        "networkx", list(G.edges()), list(G), G.is_directed(), int if are_digits else None
-    )
+    order = int if all(isinstance(label, str) and label.isdecimal() for label in G) else None
+    return from_labelled_edges("networkx", list(G.edges()), list(G), G.is_directed(), order)
 
 
 def from_labelled_edges(
@@ -118,7 +115,6 @@ def _weigh(name: str, n: int, pairs: np.ndarray, directed: bool) -> Graph:
     if not directed:
         return PeriodicGraph(name, n, [metropolis(n, pairs[:, 0], pairs[:, 1])])
     receivers, senders = distinct_pairs(pairs[:, 1], pairs[:, 0])
-    check_link_count(len(senders))
     adjacency = LinkWeights(receivers, senders, np.ones(len(senders)))
     return PeriodicGraph(name, n, [balanced(adjacency, np.ones(n))])
 

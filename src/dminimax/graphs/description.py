@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from dminimax.graphs.drawn import DrawnGraph
 from dminimax.graphs.graph import Graph
 
 
@@ -12,6 +11,7 @@ def describe(graph: Graph) -> str:
     rounds = [graph.links(round) for round in range(graph.period or 8)]
     rough = "about " if graph.period is None else ""
     each_round = "" if graph.period == 1 else " a round"
+    over = "" if graph.span == 1 else f", over {graph.span} rounds"
     links = np.mean([len(links.weights) for links in rounds])
     receivers = [links.receivers for links in rounds]
     senders = [links.senders for links in rounds]
@@ -22,7 +22,7 @@ def describe(graph: Graph) -> str:
         "in-degree": _degrees(graph, receivers, graph.max_in_degree) + each_round,
         "out-degree": _degrees(graph, senders, graph.max_out_degree) + each_round,
         "‖W − J‖₂": rough + _below_one(math.sqrt(graph.rho)),
-        "ρ_W": f"{rough}{_below_one(graph.rho)} (the norm squared{_span(graph)})",
+        "ρ_W": f"{rough}{_below_one(graph.rho)} (the norm squared{over})",
         "spectral gap": f"{rough}{graph.spectral_gap:#.4g}",
     }
     if graph.labels:
@@ -35,11 +35,6 @@ def _rhythm(graph: Graph) -> str:
     if graph.period is None:
         return "drawn afresh each round"
     return "static" if graph.period == 1 else f"a cycle of {graph.period} rounds"
-
-
-def _span(graph: Graph) -> str:
-    rounds = graph.span if isinstance(graph, DrawnGraph) else graph.period
-    return "" if rounds == 1 else f", over {rounds} rounds"
 
 
 def _degrees(graph: Graph, ends: list[np.ndarray], most: int) -> str:

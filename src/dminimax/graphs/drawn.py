@@ -19,7 +19,7 @@ def uniform(count: int, *key: int | str) -> np.ndarray:
 
 
 class DrawnGraph(Graph):
-    """`key` holds all that the draws depend on; `span` is the rounds that one ρ_W covers."""
+    """`key` holds all that the draws depend on."""
 
     def __init__(self, name: str, n: int, key: tuple[int | str, ...], span: int = 1) -> None:
         super().__init__(name, int(n))

@@ -3,7 +3,6 @@
 import re
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 from dminimax.errors import DminimaxError, first_line
 from dminimax.files.opening import TextFile
@@ -27,24 +26,19 @@ _RECEIVER = re.compile(
 )
 
 Label = int | str
-
-
-class EdgeList(NamedTuple):
-    pairs: list[tuple[Label, Label]]
-    """(sender, receiver)."""
-    nodes: list[Label]
-    """Those that the file declares, which may have no edge."""
-    directed: bool | None = None
+EdgeList = tuple[list[tuple[Label, Label]], list[Label], bool | None]
 
 
 def read_edges(path: object) -> EdgeList:
+    """The (sender, receiver) pairs, the nodes that the file declares, which may have no edge, and
+    whether it is directed, if it says."""
     file = opened(path)
     if file.format in (".graphml", ".gml"):
         return _from_networkx(file)
     if file.format == ".mtx":
         matrix = market_matrix(file, MAX_NODES)
         entries = [(int(i) + 1, int(j) + 1) for i, j in zip(*matrix.nonzero(), strict=True)]
-        return EdgeList([*entries], list(range(1, matrix.shape[0] + 1)))
+        return [*entries], list(range(1, matrix.shape[0] + 1)), None
     sheet = Sheet(file, clean=cleaned)
     header, rows = _header_and_rows(sheet)
     rows = [Row(line, pieces(cells[0]) if len(cells) == 1 else cells) for line, cells in rows]
@@ -63,7 +57,7 @@ def read_edges(path: object) -> EdgeList:
     ends = [cells[place] for _, cells in rows for place in (first, second)]
     are_names = 2 * sum(map(is_number, ends)) <= len(ends)
     pairs = [(_node(r, first, are_names), _node(r, second, are_names)) for r in rows]
-    return EdgeList(pairs, [], _stated_direction(header, rows))
+    return pairs, [], _stated_direction(header, rows)
 
 
 def _header_and_rows(sheet: Sheet) -> tuple[list[str], list[Row]]:
@@ -165,7 +159,7 @@ def _from_networkx(file: TextFile) -> EdgeList:
             G = networkx.relabel_nodes(G, labels) if len(set(labels.values())) == len(G) else G
     except Exception as error:  # networkx and the XML parser raise many kinds
         raise DminimaxError(f"it is not {file.format[1:]}: {first_line(error)}") from error
-    return EdgeList(list(G.edges()), list(G), G.is_directed())
+    return list(G.edges()), list(G), G.is_directed()
 
 
 def _node(row: Row, place: int, is_name: bool) -> Label:

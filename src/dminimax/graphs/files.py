@@ -2,14 +2,14 @@
 
 import difflib
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from dminimax.errors import OptionError
 from dminimax.graphs import custom
 from dminimax.graphs.edge_files import read_edges
 from dminimax.graphs.graph import Graph
-from dminimax.graphs.matrix_files import read_matrix
+from dminimax.graphs.reading import read_matrix
 from dminimax.settings.options import Flag, Natural, checked
 
 
@@ -56,7 +56,8 @@ def sequence(
         return custom.from_sequence(matrices)
     if isinstance(paths, str) or not isinstance(paths, Sequence):
         raise OptionError(f"paths must be a list of files, such as [a.csv,b.csv], not {paths!r}")
-    return custom.from_labelled_matrices(_read_matrices(paths))
+    labelled = [(str(path), path) for path in paths]
+    return custom.from_labelled_matrices(labelled, read=lambda path: read_matrix(path)[0])
 
 
 @checked
@@ -89,13 +90,6 @@ def _networkx_generator(name: str) -> Any:
             f"generator {name!r} is not in networkx.generators; did you mean {' or '.join(close)}?"
         )
     return functions[name]
-
-
-def _read_matrices(paths: Sequence[str]) -> Iterator[tuple[str, list[list[float]]]]:
-    for path in paths:
-        with custom.blaming(path):
-            rows, _ = read_matrix(path)
-        yield str(path), rows
 
 
 def _check_one_of(**options: object) -> None:

@@ -17,12 +17,10 @@ class Graph(ABC):
     Make one with the functions of `dminimax.graphs`, which check that it mixes.
     """
 
-    period: int | None
-    """Rounds until the matrices repeat: 1 if static, None if drawn afresh for ever."""
-    max_in_degree: int
-    """No node hears more neighbours than this in one round."""
-    max_out_degree: int
-    """No node sends to more neighbours than this in one round."""
+    period: int | None  # rounds until the matrices repeat: 1 if static, None if drawn for ever
+    span: int  # the rounds that one ρ_W covers
+    max_in_degree: int  # no node hears more neighbours than this in one round
+    max_out_degree: int  # nor sends to more
 
     averages_gradients = False  # instead of gossiping, as `centralized` does
     loses_links = False
@@ -107,4 +105,4 @@ class UnsizedGraph(Graph):
         return self.family(n)
 
     links = edges = Graph._refuse
-    period = rho = max_in_degree = max_out_degree = fingerprint = property(Graph._refuse)
+    period = span = rho = max_in_degree = max_out_degree = fingerprint = property(Graph._refuse)

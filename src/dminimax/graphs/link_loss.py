@@ -41,11 +41,11 @@ def _of_family(family: Callable[[int], Graph], p: float, seed: int, n: int) -> G
     return with_link_loss(family(n), p, seed=seed)
 
 
-class _Shares(NamedTuple):
+class _Loops(NamedTuple):
     """A matrix's weights split among loops, each with one weight all the way round."""
 
-    links: np.ndarray
-    loops: np.ndarray
+    links: np.ndarray  # of one loop after the other
+    lengths: np.ndarray
     weights: np.ndarray
 
 
@@ -53,17 +53,17 @@ class _LossyGraph(DrawnGraph):
     loses_links = True
 
     def __init__(self, name: str, base: Graph, p: float, seed: int) -> None:
-        span = base.span if isinstance(base, DrawnGraph) else base.period
-        super().__init__(name, base.size, ("link_loss", base.fingerprint, repr(p), seed), span or 1)
+        super().__init__(name, base.size, ("link_loss", base.fingerprint, repr(p), seed), base.span)
         self._base, self._p, self.labels = base, p, base.labels
         self.max_in_degree, self.max_out_degree = base.max_in_degree, base.max_out_degree
         self._cycle = [_split_into_loops(base.links(round)) for round in range(base.period or 0)]
 
     def links(self, round: int) -> LinkWeights:
         receivers, senders, _ = links = self._base.links(round)
-        shares = self._cycle[round % len(self._cycle)] if self._cycle else _split_into_loops(links)
-        survives = uniform(shares.loops.max(initial=-1) + 1, *self._key, round) >= self._p
-        weights = totals(len(senders), shares.links, shares.weights * survives[shares.loops])
+        loops = self._cycle[round % len(self._cycle)] if self._cycle else _split_into_loops(links)
+        survives = uniform(len(loops.weights), *self._key, round) >= self._p
+        shares = np.repeat(loops.weights * survives, loops.lengths)
+        weights = totals(len(senders), loops.links, shares)
         alive = weights > 0
         return LinkWeights(receivers[alive], senders[alive], weights[alive])
 
@@ -75,32 +75,20 @@ class _LossyGraph(DrawnGraph):
         return self._base.most_edges
 
 
-def _split_into_loops(links: LinkWeights) -> _Shares:
+def _split_into_loops(links: LinkWeights) -> _Loops:
     """Two-way links first, as loops of two; then directed cycles through the weight left."""
-    forth, back = _opposite_links(links)
-    both_ways = np.minimum(links.weights[forth], links.weights[back])
-    pairs = _Shares(
-        np.append(forth, back), np.tile(np.arange(len(forth)), 2), np.tile(both_ways, 2)
-    )
-    rest = links.weights - totals(len(links.weights), pairs.links, pairs.weights)
+    receivers, senders, weights = links
+    keys, opposites = receivers * MAX_NODES + senders, senders * MAX_NODES + receivers
+    _, forth, back = np.intersect1d(keys, opposites, assume_unique=True, return_indices=True)
+    pairs = np.column_stack([forth, back])[forth < back]
+    both_ways, rest = weights[pairs].min(axis=1), weights.copy()
+    rest[pairs] -= both_ways[:, None]
     cycles = list(_directed_cycles(links, rest))
-    members, lengths = [cycle for cycle, _ in cycles], [len(cycle) for cycle, _ in cycles]
-    return _Shares(
-        np.concatenate([pairs.links, *members]),
-        np.append(pairs.loops, len(forth) + np.repeat(np.arange(len(cycles)), lengths)),
-        np.append(pairs.weights, np.repeat([weight for _, weight in cycles], lengths)),
+    return _Loops(
+        np.concatenate([pairs.ravel(), *(cycle for cycle, _ in cycles)]),
+        np.array([2] * len(pairs) + [len(cycle) for cycle, _ in cycles], dtype=np.int64),
+        np.append(both_ways, [weight for _, weight in cycles]),
     )
-
-
-def _opposite_links(links: LinkWeights) -> tuple[np.ndarray, np.ndarray]:
-    receivers, senders, _ = links
-    _, forth, back = np.intersect1d(
-        receivers * MAX_NODES + senders,
-        senders * MAX_NODES + receivers,
-        assume_unique=True,
-        return_indices=True,
-    )
-    return forth[forth < back], back[forth < back]
 
 
 def _directed_cycles(links: LinkWeights, weights: np.ndarray) -> Iterator[tuple[list[int], float]]:

@@ -22,10 +22,16 @@ class LinkWeights(NamedTuple):
     senders: np.ndarray
     weights: np.ndarray
 
+    def mix(self, x: np.ndarray) -> np.ndarray:
+        """W·x."""
+        receivers, senders, weights = self
+        return x + totals(len(x), receivers, weights * (x[senders] - x[receivers]))
+
 
 def distinct_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The ordered pairs of two different nodes, sorted, each once."""
     keys = np.unique((first * MAX_NODES + second)[first != second])
+    check_link_count(len(keys))
     return keys // MAX_NODES, keys % MAX_NODES
 
 

@@ -22,7 +22,7 @@ class PeriodicGraph(Graph):
         super().__init__(name, int(n))
         self._cycle = tuple(cycle)
         check_mixes(self.size, self._cycle)
-        self.period = len(self._cycle)
+        self.period = self.span = len(self._cycle)
         self.max_in_degree = max(_most_repeats(links.receivers) for links in self._cycle)
         self.max_out_degree = max(_most_repeats(links.senders) for links in self._cycle)
 
@@ -40,8 +40,10 @@ class PeriodicGraph(Graph):
 
     @cached_property
     def fingerprint(self) -> str:
-        rounds = _without_repeats([_digest(links) for links in self._cycle])
-        return hashlib.sha256(f"{self.size}/{'/'.join(rounds)}".encode()).hexdigest()[:32]
+        cycle = [_digest(links) for links in self._cycle]
+        shortest = next(k for k in range(1, len(cycle) + 1) if cycle[k:] + cycle[:k] == cycle)
+        rounds = "/".join(cycle[:shortest])
+        return hashlib.sha256(f"{self.size}/{rounds}".encode()).hexdigest()[:32]
 
 
 def _most_repeats(nodes: np.ndarray) -> int:
@@ -51,9 +53,3 @@ def _most_repeats(nodes: np.ndarray) -> int:
 def _digest(links: LinkWeights) -> str:
     table = np.stack([links.receivers, links.senders, np.rint(links.weights / _WEIGHT_RESOLUTION)])
     return hashlib.sha256(table.astype("<i8").tobytes()).hexdigest()
-
-
-def _without_repeats(cycle: list[str]) -> list[str]:
-    """The shortest cycle that runs through the same values."""
-    length = next(k for k in range(1, len(cycle) + 1) if cycle[k:] + cycle[:k] == cycle)
-    return cycle[:length]

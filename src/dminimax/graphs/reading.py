@@ -1,4 +1,4 @@
-"""What files of matrices and of edges share: comments, titles, margins and Matrix Market."""
+"""A file of mixing weights, and what a file of edges shares with it: comments, titles, margins."""
 
 import io
 import itertools
@@ -9,10 +9,43 @@ from typing import Any
 from dminimax.errors import DminimaxError, first_line
 from dminimax.files.opening import TextFile
 from dminimax.files.sheet import Row, Sheet, is_number
+from dminimax.graphs.links import MAX_DENSE_NODES
 
 _MAX_FILE_BYTES = 32 * 2**20
 # Comments, and the attributes that networkx appends. #REF! is a spreadsheet's error, to be refused.
 _NOISE = re.compile(r"^\s*%.*|(?<![^\W\d])(?!#[A-Z/0]+[!?]|#N/A)#.*|[\s,;]\{.*\}$")
+
+
+def read_matrix(path: object) -> tuple[Any, list[str] | None]:
+    """Also the nodes' labels, if the file has any, as pandas and R add them."""
+    file = opened(path)
+    if file.format == ".mtx":
+        return market_matrix(file, MAX_DENSE_NODES).toarray(), None
+    titles, rows = titles_and_rows(Sheet(file, clean=cleaned))
+    width = len(rows[-1].cells)
+    is_labelled = any(not is_number(row.cells[0]) for row in rows[1:]) or has_row_numbers(rows[1:])
+    across = [cell for cell in (titles[-1].cells if titles else ()) if cell]
+    if (
+        not rows[0].cells[0]
+        or len(rows[0].cells) == width - 1 == len(rows) - 1
+        or (len(rows) == width + 1 and _are_ids(rows[0].cells))
+    ):
+        across, rows = [cell for cell in rows[0].cells if cell], rows[1:]
+    down = None
+    if rows and width == len(rows) + 1 and (is_labelled or has_row_numbers(rows)):
+        down, rows = [row.cells[0] for row in rows], [Row(r.line, r.cells[1:]) for r in rows]
+    for line, cells in rows:
+        if len(cells) != len(rows[0].cells):
+            raise DminimaxError(
+                f"line {line} has {len(cells)} values, but line {rows[0].line} has "
+                f"{len(rows[0].cells)}"
+            )
+    weights = [[number_in(cell, line) for cell in cells] for line, cells in rows]
+    across = across[-len(rows) :] if len(across) - len(rows) in (0, 1) else []
+    if down and sorted(down) == sorted(across):  # the columns may be in another order
+        places = {label: place for place, label in enumerate(across)}
+        weights = [[row[places[label]] for label in down] for row in weights]
+    return weights, list(down) if down else None
 
 
 def opened(path: object) -> TextFile:
@@ -61,13 +94,13 @@ def is_title(row: Row) -> bool:
     return has_words and not any(is_number(pieces(c)[0]) or c.startswith("#") for c in row.cells)
 
 
-def are_ids(cells: list[str]) -> bool:
+def _are_ids(cells: list[str]) -> bool:
     return any(cells == [str(i + first) for i in range(len(cells))] for first in (0, 1))
 
 
 def has_row_numbers(rows: list[Row]) -> bool:
     """Whether the first column numbers the rows."""
-    return are_ids([row.cells[0] for row in rows])
+    return _are_ids([row.cells[0] for row in rows])
 
 
 def pieces(cell: str) -> list[str]:

@@ -55,10 +55,9 @@ def _dense_gram(n: int, cycle: Cycle) -> np.ndarray:
 
 def _there_and_back(cycle: Cycle, x: np.ndarray) -> np.ndarray:
     """(PᵀP − J) x."""
-    for receivers, senders, weights in cycle:
-        x = x + totals(len(x), receivers, weights * (x[senders] - x[receivers]))
-    for receivers, senders, weights in reversed(cycle):
-        x = x + totals(len(x), senders, weights * (x[receivers] - x[senders]))
+    transposed = [LinkWeights(senders, receivers, weights) for receivers, senders, weights in cycle]
+    for links in [*cycle, *reversed(transposed)]:
+        x = links.mix(x)
     return x - x.mean()
 
 

@@ -23,11 +23,9 @@ def circulant(n: int, offsets: Iterable[int]) -> LinkWeights:
 def metropolis(n: int, first: np.ndarray, second: np.ndarray) -> LinkWeights:
     """Each undirected edge weighs 1 / (1 + the larger degree of its ends)."""
     receivers, senders = distinct_pairs(np.append(first, second), np.append(second, first))
-    check_link_count(len(receivers))
     degrees = np.bincount(receivers, minlength=n)
-    return LinkWeights(
-        receivers, senders, 1 / (1 + np.maximum(degrees[receivers], degrees[senders]))
-    )
+    weights = 1 / (1 + np.maximum(degrees[receivers], degrees[senders]))
+    return LinkWeights(receivers, senders, weights)
 
 
 def balanced(links: LinkWeights, diagonal: np.ndarray) -> LinkWeights:
