@@ -6,46 +6,46 @@ A move is `begin`; then for each block `open`, an update from its `sources` entr
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from torch import Tensor
 
 from dminimax.gossip.lanes import Lane
+from dminimax.gossip.options import GossipOptions
 from dminimax.gossip.plan import Plan
 
 _FRAGMENT_UNIT = 2**14  # columns; a smaller fragment would cost more in calls than it spreads
 
 
+@dataclass(eq=False)
 class Channel:
-    """z ← P(W(z + update)), with `rounds` rounds of W at every `period`-th move.
+    """z ← P(W(z + update)), with `gossip_rounds` rounds of W at every `period`-th move.
 
     Each block has a lane. A channel counts its own moves, so it sees the whole cycle of a
     time-varying graph however seldom its player moves.
     """
 
-    def __init__(
-        self,
-        tensor: Tensor,
-        lanes: Sequence[Lane],
-        *,
-        plan_of: Callable[[int], Plan | None],
-        period: int,
-        rounds: int,
-        project: Callable[[], object] | None,
-        state: dict[str, Tensor],
-    ) -> None:
-        self.moves, self.period = 0, period
-        self.bytes_sent = 0.0  # per node, as if each had a process to itself
-        self.rounds_offered = 0  # as many as would have been sent with a period of 1
-        self.tensor, self.state = tensor, state  # the latter is what a checkpoint must hold too
-        self.row_bytes = sum(lane.row_bytes for lane in lanes)
-        self.sources = [lane.mixed for lane in lanes]
-        self.targets = [lane.values for lane in lanes]
-        self.lanes, self._plan_of, self._project, self._rounds = lanes, plan_of, project, rounds
+    tensor: Tensor
+    state: dict[str, Tensor]  # what a checkpoint must hold too
+    blocks: Sequence[slice]
+    lanes: Sequence[Lane]
+    plan_of: Callable[[int], Plan | None]
+    period: int
+    options: GossipOptions
+    project: Callable[[], object] | None
+    moves: int = 0
+    bytes_sent: float = 0.0  # per node, as if each had a process to itself
+    rounds_offered: int = 0  # as many as would have been sent with a period of 1
+
+    def __post_init__(self) -> None:
+        self.row_bytes = sum(lane.row_bytes for lane in self.lanes)
+        self.sources = self.targets = [self.tensor[:, block] for block in self.blocks]
+        if "outgoing" in self.state:
+            self.targets = [lane.values for lane in self.lanes]
 
     def begin(self) -> None:
         self.moves += 1
-        self.rounds_offered += self._rounds
+        self.rounds_offered += self.options.gossip_rounds
         if (plan := self._plan(self.moves)) is not None:
             for lane in self.lanes:  # all first, or the word that we are ready queues behind data
                 lane.expect(plan)
@@ -60,7 +60,7 @@ class Channel:
             lane.send()
 
     def finish(self) -> None:
-        for turn in range(self._rounds):
+        for turn in range(self.options.gossip_rounds):
             plan = self._plan(self.moves, turn)
             if plan is None:
                 break
@@ -69,12 +69,13 @@ class Channel:
             for lane in self.lanes:
                 lane.mix()
             self.bytes_sent += plan.links_per_node * self.row_bytes
-        if self._project is not None:
-            self._project()
+        if self.project is not None:
+            self.project()
 
     def _plan(self, move: int, turn: int = 0) -> Plan | None:
         exchanges, waiting = divmod(move, self.period)
-        return None if waiting else self._plan_of((exchanges - 1) * self._rounds + turn)
+        round_ = (exchanges - 1) * self.options.gossip_rounds + turn
+        return None if waiting else self.plan_of(round_)
 
 
 class OverlappedChannel(Channel):
@@ -99,14 +100,14 @@ class OverlappedChannel(Channel):
             _post(lane, plan)
         if plan is not None:
             self.bytes_sent += plan.links_per_node * self.row_bytes
-        if self._project is not None:  # it needs all the blocks
+        if self.project is not None:  # it needs all the blocks
             for lane in self.lanes:
                 lane.mix()
-            self._project()
+            self.project()
 
     def open(self, index: int) -> None:
         """Block by block, so that the wire does not fall idle."""
-        if self._project is None:
+        if self.project is None:
             self.lanes[index].mix()
 
     def send(self, index: int) -> None:
@@ -123,21 +124,18 @@ class StreamedChannel(Channel):
     checkpoint may fall while one is in flight.
     """
 
-    def __init__(
-        self, blocks: Sequence[slice], delay: int, outer_momentum: float, **options: Any
-    ) -> None:
-        super().__init__(**options)
-        self._delay, self.outer_momentum, lanes = delay, outer_momentum, self.lanes
-        self.sources = self.targets = [self.tensor[:, block] for block in blocks]
-        self._turns = [(lane, i * self.period // len(lanes)) for i, lane in enumerate(lanes)]
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        count = len(self.lanes)
+        self._turns = [(lane, i * self.period // count) for i, lane in enumerate(self.lanes)]
 
     def begin(self) -> None:
         if not self.moves and "trail" in self.state:  # the player may have been loaded since
             self.state["trail"].copy_(self.tensor)
         for lane, head_start in self._turns:  # after a load, what was in flight is sent again
             exchanges, age = divmod(self.moves + head_start, self.period)
-            if exchanges and age < self._delay:
-                _post(lane, self._plan_of(exchanges - 1), is_encoded=True)
+            if exchanges and age < self.options.delay:
+                _post(lane, self.plan_of(exchanges - 1), is_encoded=True)
         self.moves += 1
         self.rounds_offered += 1
 
@@ -147,17 +145,17 @@ class StreamedChannel(Channel):
     def finish(self) -> None:
         for lane, head_start in self._turns:
             exchanges, age = divmod(self.moves + head_start, self.period)
-            if age == self._delay % self.period:
+            if age == self.options.delay % self.period:
                 lane.mix()
             if age == 0:
-                lane.encode(self.outer_momentum)  # which acts also with no neighbour
-                if (plan := self._plan_of(exchanges - 1)) is not None:
+                lane.encode(self.options.outer_momentum)  # which acts also with no neighbour
+                if (plan := self.plan_of(exchanges - 1)) is not None:
                     _post(lane, plan, is_encoded=True)
                     self.bytes_sent += plan.links_per_node * lane.row_bytes
-                if not self._delay:
+                if not self.options.delay:
                     lane.mix()
-        if self._project is not None:
-            self._project()
+        if self.project is not None:
+            self.project()
 
 
 def fragments(columns: int, most: int) -> list[slice]:

@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Callable, Collection, Sequence
-from functools import partial
-from typing import Any, Literal
+from functools import cache, partial
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -14,9 +14,8 @@ from dminimax.comm.team import Team
 from dminimax.comm.transport import Messages, Transfer
 from dminimax.gossip.channel import Channel, OverlappedChannel, StreamedChannel, fragments
 from dminimax.gossip.codecs import WIRES, BFloat16, Codec, Int8, Shapes
-from dminimax.gossip.lanes import Fuse, Lane, Passes, running_mean
+from dminimax.gossip.lanes import Fuse, Lane
 from dminimax.gossip.options import GossipOptions, stable_on
-from dminimax.gossip.passes import decode_and_mix, encode
 from dminimax.gossip.plan import Plan
 from dminimax.gossip.sketches import Sketches
 from dminimax.gossip.summing import TAGS, GradientSums
@@ -70,7 +69,7 @@ class Gossip:
         self._sums: list[GradientSums] = []
         self._stale: list[Relay] = []
         self.public_size: float | None = None
-        self._outer_momentum = options.outer_momentum
+        self._stable_options = options  # on the graph that the plans follow
         self.reset()
 
     def sums(self, sketches: Sketches, fading: Collection[str]) -> GradientSums:
@@ -111,44 +110,27 @@ class Gossip:
             codec = BFloat16
             period *= _MOMENTS_EVERY if options.streams and every == 1 else 1
         state = _vectors(tensor, kind, codec, options)
-        # Beside what is sent, the passes get the tensor itself where that is another.
-        vectors = {"mixed": tensor} if "outgoing" in state else {}
-        vectors |= {name: each for name, each in state.items() if name != "outgoing"}
         cuts = fragments(tensor.shape[1], period) if options.streams else blocks
-        sent = state.get("outgoing", tensor)
-        if codec is Codec and not options.streams:  # nothing changes before it is mixed
-            coders: list[list[Codec]] = [[] for _ in cuts]
-            messages = [sent[:, cut] for cut in cuts]
-        else:
-            coders = [codec.covering(_shapes_in(cut, shapes), tensor.device) for cut in cuts]
-            widths = [sum(each.width for each in own) for own in coders]
-            joined = tensor.new_zeros(len(tensor), sum(widths), dtype=codec.dtype)
-            messages = list(joined.split_with_sizes(widths, 1))
-            if options.streams:
-                state["codes" if issubclass(codec, Int8) else "message"] = joined
-        passes = Passes(fuse(running_mean), fuse(encode), fuse(decode_and_mix))
-        lane = partial(
-            Lane,
-            passes=passes,
-            vectors=vectors,
-            is_non_negative=kind == "non-negative",
-            is_delayed=options.streams,
-        )
-        lanes = [
-            lane(cut, sent, tensor, message, own, partial(self._exchange, next(self._tags)))
-            for cut, message, own in zip(cuts, messages, coders, strict=True)
+        is_coded = codec is not Codec or options.streams  # or nothing changes before it is mixed
+        coders = [
+            codec.covering(_shapes_in(cut, shapes), tensor.device) if is_coded else []
+            for cut in cuts
         ]
-        schedule: Any = OverlappedChannel if options.overlap else Channel
+        widths = [sum(each.width for each in own) for own in coders]
+        joined = tensor.new_zeros(len(tensor), sum(widths), dtype=codec.dtype)
+        messages = joined.split_with_sizes(widths, 1)
+        fuse = cache(fuse)  # the lanes share their compiled passes
+        lane = partial(Lane, is_non_negative=kind == "non-negative", is_delayed=options.streams)
+        lanes = [
+            lane(tensor, state, cut, own, message, partial(self._exchange, next(self._tags)), fuse)
+            for cut, own, message in zip(cuts, coders, messages, strict=True)
+        ]
+        schedule = OverlappedChannel if options.overlap else Channel
         if options.streams:
-            schedule = partial(StreamedChannel, blocks, options.delay, self._outer_momentum)
-        channel: Channel = schedule(
-            tensor=tensor,
-            lanes=lanes,
-            plan_of=self._plan_of,
-            period=period,
-            rounds=options.gossip_rounds,
-            project=project,
-            state=state,
+            schedule = StreamedChannel
+            state["codes" if codec is Int8 else "message"] = joined
+        channel = schedule(
+            tensor, state, blocks, lanes, self._plan_of, period, self._stable_options, project
         )
         self._channels.append(channel)
         return channel
@@ -157,11 +139,9 @@ class Gossip:
         """Start again from the first round, on the graph that the plans now follow. The channels'
         owner clears their `state`."""
         self.settle()
-        self._outer_momentum = stable_on(graph, self.options).outer_momentum
+        self._stable_options = stable_on(graph, self.options)
         for channel in self._channels:
-            channel.moves = 0
-            if isinstance(channel, StreamedChannel):
-                channel.outer_momentum = self._outer_momentum
+            channel.moves, channel.options = 0, self._stable_options
 
     def settle(self) -> None:
         """Wait for what is in flight: dropping a posted message would lose it."""

@@ -1,58 +1,60 @@
 """A run of columns on its way to the neighbours and back.
 
 Large tensors travel in several lanes, so that one is on the wire while the next is updated, and
-each is mixed as it arrives, while it is still in the cache.
+each is mixed as it arrives, while it is still in the cache. The functions are its passes, each
+of which may be compiled into one kernel. Through a codec, with q the values z as they were sent,
+
+    z ← z + W·q − q
+
+keeps the nodes' mean whatever the rounding, and whatever steps came between sending and mixing.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from dminimax.comm.transport import Messages, Transfer
 from dminimax.gossip.codecs import Codec, Encoded
-from dminimax.gossip.plan import Plan
+from dminimax.gossip.plan import Plan, Turn
 
 Fuse = Callable[[Callable[..., None]], Callable[..., None]]
-
-
-class Passes(NamedTuple):
-    """The arithmetic of a channel's lanes, which the executor may have compiled."""
-
-    running_mean: Callable[..., None]
-    encode: Callable[..., None]
-    decode_and_mix: Callable[..., None]
+TRAIL_RATE = 0.1  # so outer momentum remembers about ten exchanges
 
 
 class Lane:
     """`values` pass through `codecs` into `message`, which is sent, and W·values go to `mixed`.
 
-    `values` and `mixed` are one tensor, unless the sending overlaps with the use of `mixed`. With
-    no codecs the values are the message, so they must not change until they are mixed.
-    `vectors` are what else the passes keep, of the size of `values`.
+    Both are the tensor's columns, unless the values are an "outgoing" copy among the `vectors`,
+    which are what else the passes keep of the tensor's size. With no codecs the values are the
+    message, so they must not change until they are mixed.
     """
 
     def __init__(
         self,
-        columns: slice,
-        values: Tensor,
-        mixed: Tensor,
-        message: Tensor,
-        codecs: Sequence[Codec],
-        connect: Callable[[Messages], Transfer],
-        passes: Passes,
+        tensor: Tensor,
         vectors: Mapping[str, Tensor],
+        columns: slice,
+        codecs: Sequence[Codec],
+        message: Tensor,
+        connect: Callable[[Messages], Transfer],
+        fuse: Fuse,
         *,
         is_non_negative: bool,
         is_delayed: bool,
     ) -> None:
-        self.values = values[:, columns]
-        self.mixed = self.values if mixed is values else mixed[:, columns]
+        vectors = dict(vectors)
+        values = vectors.pop("outgoing", tensor)
+        self.values = self.mixed = values[:, columns]
+        if values is not tensor:
+            vectors["mixed"], self.mixed = tensor, tensor[:, columns]
+        message = message if codecs else self.values
         self.row_bytes = message.shape[1] * message.element_size()
         self.plan: Plan | None = None  # of the round that is posted and not yet mixed
         self._message, self._codecs, self._is_delayed = message, codecs, is_delayed
-        self._connect, self._passes, self._is_non_negative = connect, passes, is_non_negative
+        self._connect, self._is_non_negative = connect, is_non_negative
+        self._encode, self._decode_and_mix = fuse(encode), fuse(decode_and_mix)
+        self._running_mean = fuse(running_mean)
         self._transfer: Transfer | None = None
         # Several hosted rows join the received ones in the pool. One is sent from where it lives.
         self._copied_rows = len(message) if len(message) > 1 else 0
@@ -76,7 +78,7 @@ class Lane:
 
     def encode(self, outer_momentum: float = 0.0) -> None:
         for piece in self._pieces:
-            self._passes.encode(*piece, outer_momentum)
+            self._encode(*piece, outer_momentum)
 
     def send(self) -> None:
         own, plan = self._message, self.plan
@@ -130,19 +132,21 @@ class Lane:
             torch.lerp(self.values, self._pool[:1], plan.first_weight, out=self.mixed)
         else:
             all_shares = [turn.shares for turn in plan.turns(self.values)]
-            self._passes.running_mean(self.mixed, self.values, self._pool, all_shares)
+            self._running_mean(self.mixed, self.values, self._pool, all_shares)
 
     def _mix_decoded(self, plan: Plan) -> None:
         turns, floor = plan.turns(self.values), None
-        if not self._copied_rows:  # the plan counts the hosted row as the pool's first
-            turns = [turn._replace(sources=turn.sources - 1) for turn in turns[: plan.incoming]]
         if self._is_non_negative and not self._is_delayed:
             floor = self.values.new_zeros(1, 1)  # binds only where a node has almost no own weight
         elif self._is_non_negative:  # it may have decayed since it was sent
-            given = torch.stack([weights for _, weights in plan.padded_turns(self.values)]).sum(0)
+            given = self.values.new_zeros(len(self.values), 1)
+            for takers, _, weights, _ in turns:
+                given[slice(None) if takers is None else takers] += weights
             floor = (1 - given).clamp(min=0) / 2
+        if not self._copied_rows:  # the plan counts the hosted row as the pool's first
+            turns = [turn._replace(sources=turn.sources - 1) for turn in turns[: plan.incoming]]
         for piece, pool in zip(self._pieces, self._pool_parts, strict=True):
-            self._passes.decode_and_mix(*piece, pool, turns, floor)
+            self._decode_and_mix(*piece, pool, turns, floor)
 
     def _keep(self) -> None:
         if self.mixed is not self.values:
@@ -164,3 +168,43 @@ def running_mean(mixed: Tensor, values: Tensor, received: Tensor, shares: list[T
         mixed.copy_(values)
     for index, share in enumerate(shares):
         mixed.lerp_(received[index], share)
+
+
+def encode(
+    values: Tensor,
+    vectors: Mapping[str, Tensor],
+    message: Encoded,
+    codec: Codec,
+    outer_momentum: float,
+) -> None:
+    if "trail" in vectors:
+        lead = values - vectors["trail"]
+        vectors["trail"].add_(lead, alpha=TRAIL_RATE)
+        values.add_(lead, alpha=TRAIL_RATE * outer_momentum)
+    if "residual" in vectors:  # error feedback: what one message rounds away joins the next
+        values = values + vectors["residual"]
+    codec.pack(values, message)
+
+
+def decode_and_mix(
+    values: Tensor,
+    vectors: Mapping[str, Tensor],
+    message: Encoded,
+    codec: Codec,
+    pool: Encoded,
+    turns: Sequence[Turn],
+    floor: Tensor | None,
+) -> None:
+    """The residual is renewed only now, so that a checkpoint may fall between sending and mixing.
+    The result is at least `floor` times the values."""
+    own = codec.unpack(message, values)
+    if "residual" in vectors:
+        vectors["residual"].add_(values - own)
+    total = values.clone()
+    for takers, sources, weights, _ in turns:
+        rows = slice(None) if takers is None else takers
+        theirs = codec.unpack([part.index_select(0, sources) for part in pool], values)
+        total[rows] = total[rows].addcmul_(theirs - own[rows], weights[..., None])
+    if floor is not None:
+        total = torch.maximum(total, values * floor[..., None])
+    vectors.get("mixed", values).copy_(total)

@@ -1,18 +1,22 @@
 """A network's options, and the preset that fills in those left unset."""
 
 import math
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
 from dminimax.errors import DminimaxError, OptionError
-from dminimax.gossip.stability import is_stable
+from dminimax.gossip.lanes import TRAIL_RATE
 from dminimax.graphs import Graph
 from dminimax.settings.options import Count, Flag, Natural, NonNegative, Options, check
 
 LinkSpeed = Literal["fast", "slow"]
 MOST_DELAY = 64  # of a sum
+_LOCAL_STEPS = ". With local_steps, links=slow gossips instead"
+_TRIED_ROUNDS = 1000
 
 
 class GossipOptions(Options):
@@ -72,9 +76,6 @@ class GossipOptions(Options):
             raise OptionError(f"delay cannot be above {MOST_DELAY} where gradients are summed")
 
 
-_LOCAL_STEPS = ". With local_steps, links=slow gossips instead"
-
-
 def gossip_options(graph: Graph, links: LinkSpeed | None = None, **given: Any) -> GossipOptions:
     """For a graph that has its size. An option that is None is unset."""
     chosen = {key: value for key, value in given.items() if value is not None}
@@ -102,6 +103,27 @@ def gossip_options(graph: Graph, links: LinkSpeed | None = None, **given: Any) -
 
 def stable_on(graph: Graph, options: GossipOptions) -> GossipOptions:
     """Without an outer momentum that would drive this graph's nodes apart."""
-    if not options.outer_momentum or is_stable(graph, options.outer_momentum):
+    if not options.outer_momentum or _is_stable(graph, options.outer_momentum):
         return options
     return options.model_copy(update={"outer_momentum": 0.0})
+
+
+@lru_cache(maxsize=64)
+def _is_stable(graph: Graph, outer_momentum: float) -> bool:
+    """Whether a random disagreement stops growing where the loss is flat, and so damps nothing.
+
+    An outer momentum feeds the nodes' disagreement back into their steps. A graph that mixes
+    slowly, or one way round, answers too late for a strong feedback.
+    """
+    point = np.random.default_rng(0).normal(size=graph.size)
+    trail, sizes = point.copy(), []
+    for round_ in range(_TRIED_ROUNDS):
+        lead = point - trail
+        trail += TRAIL_RATE * lead
+        point += TRAIL_RATE * outer_momentum * lead
+        point = graph.links(round_).mix(point)
+        sizes.append(point.std())
+        if sizes[-1] < 1e-9 or sizes[-1] > 1e3:
+            return bool(sizes[-1] < 1)
+    *_, third, fourth = np.reshape(sizes, (4, -1)).max(1)
+    return bool(fourth < third)

@@ -64,30 +64,16 @@ class Plan:
             self._turns[key] = list(self._make_turns(*key))
         return self._turns[key]
 
-    def padded_turns(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each turn's sources and weights, in the form of the first."""
-        for takers, sources, weights, _ in self.turns(rows):
-            if takers is not None:
-                sources = torch.arange(len(rows), device=rows.device).index_copy_(
-                    0, takers, sources
-                )
-                weights = weights.new_zeros(len(rows), 1).index_copy_(0, takers, weights)
-            yield sources, weights
-
     def _make_turns(self, device: torch.device, dtype: torch.dtype) -> Iterator[Turn]:
         lonely = np.setdiff1d(np.arange(self._hosted), self._rows)
-        order = np.argsort(np.append(self._rows, lonely), kind="stable")
-        rows, sources = (
-            np.append(self._rows, lonely)[order],
-            np.append(self._sources, lonely)[order],
-        )
-        weights = np.append(self._weights, np.zeros(len(lonely)))[order]
-        degrees = np.bincount(rows)
+        rows, sources = np.append(self._rows, lonely), np.append(self._sources, lonely)
+        weights = np.append(self._weights, np.zeros(len(lonely)))
+        by_row, degrees = np.argsort(rows, kind="stable"), np.bincount(rows)
         firsts = np.cumsum(degrees) - degrees
         totals = (1 - np.bincount(rows, weights)).clip(min=0.0)
         for turn in range(degrees.max()):
             takers = np.flatnonzero(degrees > turn)
-            links = firsts[takers] + turn
+            links = by_row[firsts[takers] + turn]
             totals[takers] += weights[links]
             yield Turn(
                 torch.from_numpy(takers).to(device) if len(takers) < self._hosted else None,
@@ -116,7 +102,5 @@ def _plan(members: Members, round_: int) -> Plan:
 
 def _spans(sorted_peers: np.ndarray) -> list[tuple[int, slice]]:
     peers, starts, counts = np.unique(sorted_peers, return_index=True, return_counts=True)
-    return [
-        (int(peer), slice(int(start), int(start + count)))
-        for peer, start, count in zip(peers, starts, counts, strict=True)
-    ]
+    spans = map(slice, starts.tolist(), (starts + counts).tolist())
+    return list(zip(peers.tolist(), spans, strict=True))
