@@ -111,7 +111,7 @@ def test_the_table_averages_only_what_finished_and_says_so(write_run):
     folders = [write_run(rows=rows("auc", [value])) for value in (0.91, 0.93, 0.95)]
     folders += [write_run(rows=rows("auc", [0.1, 0.2]), finished=False)]
     names, (row,) = tables.final_table(compare(find_runs(folders)))
-    assert row.cells[names.index("auc")] == "0.93 ± 0.02 (3 of 4)"
+    assert "auc" in names and row.cells["auc"] == "0.93 ± 0.02 (3 of 4)"
     assert row.warning == "1 unfinished or diverged, at step 2"
 
 

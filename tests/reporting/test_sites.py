@@ -3,9 +3,9 @@ import json
 import pytest
 
 from dminimax.errors import DminimaxError
+from dminimax.reporting.portraits import draw_timeline, states
 from dminimax.reporting.run_folder import find_runs
 from dminimax.reporting.sites import join_sites
-from dminimax.reporting.timeline import draw_timeline, states
 
 ALL = [0, 1, 2]
 

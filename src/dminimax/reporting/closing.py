@@ -19,10 +19,8 @@ def headline(names: Sequence[str], config: Mapping[str, Any]) -> list[str]:
     constraint = f"{config.get('problem', {}).get('constraint')}_difference"
     results = [
         name
-        for name in names
-        if name in metrics.RESULTS or name not in metrics.TITLES
-        if name not in (*_OF_THE_TRAINING, *_UNSAID)
-        and not name.startswith(("best_", "validation_"))
+        for name in filter(metrics.is_result, names)
+        if name not in _OF_THE_TRAINING + _UNSAID and not name.startswith(("best_", "validation_"))
         if name == constraint or name not in metrics.DIFFERENCES
     ]
     return results or [name for name in _OF_THE_TRAINING if name in names and "_x_" not in name]
@@ -33,21 +31,15 @@ def closing_words(summary: Mapping[str, Any], config: Mapping[str, Any], whose: 
     kept = "best_" * ("best_step" in summary)
     model = f"The best model, of step {summary['best_step']:,}" if kept else "The final model"
     group = "site's" if config.get("problem", {}).get("groups") == "nodes" else "group's"
-    rows = [
-        [
-            metrics.title(name).replace("group's", group),
-            _shown(name, summary.get(kept + name, summary[name])),
-        ]
-        for name in headline(list(summary), config)
-    ]
+    results = {n: summary.get(kept + n, summary[n]) for n in headline(list(summary), config)}
+    rows = [[metrics.title(n).replace("group's", group), _shown(n, results[n])] for n in results]
     lines = [f"Finished: {config['out']}", f"{model}, after {summary['step']:,} steps{whose}:"]
     return "\n".join([*lines, *aligned(rows)])
 
 
 def next_commands(out: Path, *, can_predict: bool, can_export: bool) -> str:
-    folder = shlex.quote(
-        str(out.relative_to(Path.cwd()) if out.is_relative_to(Path.cwd()) else out)
-    )
+    here = Path.cwd()
+    folder = shlex.quote(str(out.relative_to(here) if out.is_relative_to(here) else out))
     commands = [f"dminimax report {folder}"]
     commands += [f"dminimax predict {folder} FILE --out predictions.csv"] * can_predict
     commands += [f"dminimax export {folder} --format pretrained"] * can_export
@@ -55,22 +47,17 @@ def next_commands(out: Path, *, can_predict: bool, can_export: bool) -> str:
 
 
 def sites_text(table: Mapping[str, Any]) -> str:
-    parts = [
-        [f"{each.title}:", *aligned([each.header, *each.rows]), *(f"  {n}" for n in each.notes)]
-        for each in site_tables(table)
-    ]
-    return "\n".join(line for lines in parts for line in lines)
+    lines = []
+    for title, header, rows, notes in site_tables(table):
+        lines += [f"{title}:", *aligned([header, *rows]), *(f"  {note}" for note in notes)]
+    return "\n".join(lines)
 
 
 def sweep_text(runs: Sequence[RunFolder]) -> str:
-    comparison = compare(runs)
-    names, rows = tables.final_table(comparison)
+    names, rows = tables.final_table(compare(runs))
     wanted = dict.fromkeys(name for run in runs for name in headline(names, run.config))
     kept = [f"best_{name}" if f"best_{name}" in names else name for name in wanted]
-    lines = [
-        [row.label, row.runs, *(row.cells[names.index(name)] for name in kept), row.warning]
-        for row in rows
-    ]
+    lines = [[row.label, row.runs, *(row.cells[n] for n in kept), row.warning] for row in rows]
     return "\n".join(["The sweep's results:", *aligned([["", "runs", *kept, ""], *lines])])
 
 

@@ -1,8 +1,7 @@
 """Figures of training as it went on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -11,19 +10,19 @@ from matplotlib.ticker import EngFormatter
 
 from dminimax.reporting import metrics, style
 from dminimax.reporting.grouping import Comparison, Group
+from dminimax.reporting.run_folder import RunFolder
 
 STOPPED: dict[str, Any] = {"marker": "x", "linestyle": "", "markersize": 6, "markeredgewidth": 1.5}
 STOPPED_ENTRY = {"unfinished or diverged": {**STOPPED, "color": style.MUTED}}
 
 
-@dataclass(frozen=True)
-class _Line:
-    """One group's runs in one panel, as arrays of (step, x, y)."""
+class _Line(NamedTuple):
+    """One group's runs in its panel, as arrays of (step, x, y)."""
 
+    axes: Axes
     label: str
     colour: str
-    curves: list[np.ndarray]
-    finished: list[bool]
+    curves: dict[RunFolder, np.ndarray]
 
 
 def group_colours(comparison: Comparison, *without: str | None) -> dict[Group, str]:
@@ -59,18 +58,19 @@ def draw_stepsizes(comparison: Comparison, panels: str | None) -> Figure:
 
 def draw_trajectories(comparison: Comparison, panels: str | None) -> Figure:
     """Each run's own path: a mean over seeds is a path that no run took."""
-    lines = _lines(comparison, panels, "x_mean", "y_mean")
-    figure, grid = style.canvas("Trajectory of the node mean", list(lines), share_x=True)
-    for axes, panel in zip(grid, lines.values(), strict=True):
+    title = "Trajectory of the node mean"
+    figure, grid = style.canvas(title, list(comparison.split(panels)), share_x=True)
+    lines = _lines(comparison, panels, grid, "x_mean", "y_mean")
+    for axes in grid:
         axes.set(xlabel="x", ylabel="y" if axes is grid[0] else "")
-        for line in panel:
-            for points, finished in zip(line.curves, line.finished, strict=True):
-                _, x, y = metrics.thin(points).T
-                axes.plot(x, y, color=line.colour, alpha=0.9 if len(line.curves) == 1 else 0.6)
-                axes.plot(x[0], y[0], "o", color=style.INK, markerfacecolor="white", zorder=3)
-                end = {"marker": "o", "markersize": 4.5} if finished else STOPPED
-                axes.plot(x[-1], y[-1], color=line.colour, zorder=4, **end)
-    if framed := _framed([lines]):
+    for axes, _, colour, curves in lines:
+        for run, points in curves.items():
+            _, x, y = metrics.thin(points).T
+            axes.plot(x, y, color=colour, alpha=0.9 if len(curves) == 1 else 0.6)
+            axes.plot(x[0], y[0], "o", color=style.INK, markerfacecolor="white", zorder=3)
+            end = STOPPED if run.summary is None else {"marker": "o", "markersize": 4.5}
+            axes.plot(x[-1], y[-1], color=colour, zorder=4, **end)
+    if framed := _framed(lines):
         grid[0].set_xlim(style.frame([points[:, 1] for points in framed]))
         grid[0].set_ylim(style.frame([points[:, 2] for points in framed]))
     start = {"marker": "o", "linestyle": "", "color": style.INK, "markerfacecolor": "white"}
@@ -92,15 +92,14 @@ def _draw_bands(
     *,
     log_x: bool = False,
 ) -> Figure:
-    layers = [_lines(comparison, panels, x, metric) for metric in dashes]
-    figure, grid = style.canvas(title, list(layers[0]))
-    if framed := _framed(layers):
+    figure, grid = style.canvas(title, list(comparison.split(panels)))
+    layers = [_lines(comparison, panels, grid, x, metric) for metric in dashes]
+    if framed := _framed([line for lines in layers for line in lines]):
         squared = any(map(is_squared, dashes))
         style.fit_vertical(grid[0], [points[:, 2] for points in framed], squared=squared)
     for lines, dash in zip(layers, dashes.values(), strict=True):
-        for axes, panel in zip(grid, lines.values(), strict=True):
-            for place, line in enumerate(panel):
-                _draw_band(axes, line, dash, depth=2 + 1 / (place + 1))  # the first lies on top
+        for place, line in enumerate(lines):
+            _draw_band(line, dash, depth=2 + 1 / (place + 1))  # the first lies on top
     for axes in grid:
         axes.set_xlabel(metrics.title(x))
         if log_x and axes.dataLim.x1 > 1:
@@ -111,14 +110,14 @@ def _draw_bands(
     return figure
 
 
-def _draw_band(axes: Axes, line: _Line, dash: str, depth: float) -> None:
-    band = metrics.band(line.curves)
+def _draw_band(line: _Line, dash: str, depth: float) -> None:
+    axes, band = line.axes, metrics.band([*line.curves.values()])
     marker = "o" if len(band.x) <= 12 else ""
     axes.plot(band.x, band.mean, dash, color=line.colour, marker=marker, ms=3, zorder=depth)
     if len(line.curves) > 1:
         axes.fill_between(band.x, band.low, band.high, color=line.colour, alpha=0.16, lw=0)
-    for points, finished in zip(line.curves, line.finished, strict=True):
-        if not finished:
+    for run, points in line.curves.items():
+        if run.summary is None:
             mark_stop(axes, points[-1, 1], points[-1, 2], line.colour)
 
 
@@ -128,31 +127,27 @@ def mark_stop(axes: Axes, x: float, y: float, colour: str) -> None:
     axes.plot(x, y, color=colour, clip_on=False, zorder=4, **STOPPED)
 
 
-def _lines(comparison: Comparison, panels: str | None, x: str, y: str) -> dict[str, list[_Line]]:
+def _lines(
+    comparison: Comparison, panels: str | None, grid: list[Axes], x: str, y: str
+) -> list[_Line]:
     colours = group_colours(comparison, panels)
-    lines: dict[str, list[_Line]] = {}
-    for title, groups in comparison.split(panels).items():
-        lines[title] = []
-        for group in groups:
-            if curves := {run: c for run in group.runs if len(c := metrics.curve(run, x, y))}:
-                label = comparison.label(group, without=[panels])
-                finished = [run.summary is not None for run in curves]
-                lines[title].append(_Line(label, colours[group], [*curves.values()], finished))
-    return lines
+    return [
+        _Line(axes, comparison.label(group, without=[panels]), colours[group], curves)
+        for axes, groups in zip(grid, comparison.split(panels).values(), strict=True)
+        for group in groups
+        if (curves := {run: c for run in group.runs if len(c := metrics.curve(run, x, y))})
+    ]
 
 
-def _framed(layers: list[dict[str, list[_Line]]]) -> list[np.ndarray]:
+def _framed(lines: list[_Line]) -> list[np.ndarray]:
     """What the frame must hold. A run that blew up would flatten all the others."""
-    lines = [line for layer in layers for panel in layer.values() for line in panel]
-    pairs = [pair for line in lines for pair in zip(line.curves, line.finished, strict=True)]
-    finished = [points for points, done in pairs if done]
-    if not finished:
-        return [points for points, _ in pairs]
-    reach = 10 * max(np.abs(points[:, 2]).max() for points in finished)
-    return [points if np.abs(points[:, 2]).max() <= reach else points[:1] for points, _ in pairs]
+    pairs = [pair for line in lines for pair in line.curves.items()]
+    sizes = [np.abs(points[:, 2]).max() for run, points in pairs if run.summary is not None]
+    reach = 10 * max(sizes, default=np.inf)
+    return [points if np.abs(points[:, 2]).max() <= reach else points[:1] for _, points in pairs]
 
 
-def _legend(lines: dict[str, list[_Line]]) -> dict[str, dict[str, Any]]:
-    everything = [line for panel in lines.values() for line in panel]
-    entries: dict[str, dict[str, Any]] = {line.label: {"color": line.colour} for line in everything}
-    return entries if all(all(line.finished) for line in everything) else entries | STOPPED_ENTRY
+def _legend(lines: list[_Line]) -> dict[str, dict[str, Any]]:
+    entries: dict[str, dict[str, Any]] = {line.label: {"color": line.colour} for line in lines}
+    is_stopped = any(run.summary is None for line in lines for run in line.curves)
+    return entries | STOPPED_ENTRY if is_stopped else entries

@@ -77,12 +77,10 @@ def _free_places(graph: nx.Graph) -> np.ndarray:
     degrees = [degree for _, degree in graph.degree]
     if nodes == 1:
         return np.zeros((1, 2))
-    if min(degrees) == max(degrees) or nx.density(graph) > 0.5:
+    if min(degrees) == max(degrees) or max(degrees) <= 2 or nx.density(graph) > 0.5:
         return _circle(nodes)
     if max(degrees) == nodes - 1:
         return np.insert(_circle(nodes - 1), np.argmax(degrees), 0, axis=0)
-    if max(degrees) <= 2:
-        return _circle(nodes)
     if nodes <= _MOST_NODES_FOR_STRESS_LAYOUT and nx.is_connected(graph):
         layout = nx.kamada_kawai_layout(graph)
     else:

@@ -59,11 +59,9 @@ def draw_trade_off(comparison: Comparison, gap: str) -> Figure:
     for label, groups in lines.items():
         x, y = ([_spread(group, name)[0] for group in groups] for name in (gap, "test_accuracy"))
         axes.plot(x, y, marker="o", color=colours[label])
-        for group, *point in zip(groups, x, y, strict=True):
+        for group, point in zip(groups, zip(x, y, strict=True), strict=True):
             slack = style.plain(spell(group.settings.get(key)), 8)
-            axes.annotate(
-                slack, (point[0], point[1]), (5, -10), textcoords="offset points", fontsize=8
-            )
+            axes.annotate(slack, point, (5, -10), textcoords="offset points", fontsize=8)
     if len(lines) > 1:
         style.add_legend(figure, {label: {"color": colour} for label, colour in colours.items()})
     return figure

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,8 +76,7 @@ _MOST_POINTS = 2000
 _LARGEST = 1e100  # beyond this a run has diverged, and sums of squares and axes overflow
 
 
-@dataclass(frozen=True)
-class Band:
+class Band(NamedTuple):
     """The mean and the range of some runs' curves."""
 
     x: np.ndarray
@@ -89,6 +87,11 @@ class Band:
 
 def title(metric: str) -> str:
     return TITLES.get(metric, metric)
+
+
+def is_result(metric: str) -> bool:
+    """The user's own metrics count, and the network's diagnostics do not."""
+    return metric in RESULTS or metric not in TITLES
 
 
 def number(value: Any) -> float:
@@ -112,8 +115,7 @@ def curve(run: RunFolder, x: str, y: str) -> np.ndarray:
             raise DminimaxError(
                 f"{run.folder / 'metrics.jsonl'} is damaged: {name} at step {step} is not a number"
             )
-    steps = sorted(rows)
-    points = [[number(rows[step].get(name)) for name in ("step", x, y)] for step in steps]
+    points = [[number(rows[step].get(name)) for name in ("step", x, y)] for step in sorted(rows)]
     table = np.array(points).reshape(-1, 3)
     return table[~np.isnan(table).any(axis=1)]
 

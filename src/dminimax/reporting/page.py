@@ -22,35 +22,22 @@ from dminimax.reporting.sites import join_sites
 _MOST_PANELS = 24
 
 
-def report(folders: Sequence[str | Path], out: str | None = None, **options: Any) -> None:
-    """Of every run below these folders. An option that is None has its default."""
+def report(
+    folders: Sequence[str | Path],
+    out: str | None = None,
+    against: str = "steps",
+    panels: str | None = None,
+    final: str | None = None,
+) -> None:
+    """Write `index.html`, the figures and the table, of every run below these folders."""
     runs = join_sites(find_runs(folders))
     folder = Path(str(Path(folders[0], "report") if out is None else out)).expanduser()
     if out is None and folder.is_symlink():  # someone else's folder must not choose where we write
         raise DminimaxError(f"{folder} is a link; name the report's folder with --out")
-    page = write_report(runs, folder, **{k: str(v) for k, v in options.items() if v is not None})
-    unfinished = sum(run.summary is None for run in runs)
-    note = f", {unfinished} unfinished or diverged" if unfinished else ""
-    print(f"Reported {len(runs)} run{'s' * (len(runs) > 1)}{note}: {page}")
-
-
-def write_report(
-    runs: Sequence[RunFolder],
-    out: Path,
-    *,
-    against: str = "steps",
-    panels: str | None = None,
-    final: str | None = None,
-) -> Path:
-    """Write `index.html`, the figures and the table into `out`. Returns the page's path."""
     comparison = compare(runs, [key for key in (panels, final) if key is not None])
     if (count := len(comparison.split(panels))) > _MOST_PANELS:
         raise DminimaxError(f"--panels {panels} gives {count} panels; the limit is {_MOST_PANELS}")
     gallery = Gallery(comparison, against=against, panels=panels, final=final)
-    if against not in gallery.axes:
-        others = ", ".join(gallery.axes)
-        raise DminimaxError(f"--against {against}: these runs logged none; choose from {others}")
-    sections = gallery.sections()
     columns, rows = tables.final_table(comparison)
     shared, differing = tables.settings_tables(comparison)
     page = _render(
@@ -62,22 +49,17 @@ def write_report(
         rows=rows,
         shared=shared,
         differing=differing,
-        sections=sections,
-        axes=gallery.axes,
-        against=against,
+        gallery=gallery,
     )
-    files = {
-        f"{picture.name}.{suffix}": content
-        for pictures in sections.values()
-        for picture in pictures
-        for suffix, content in picture.files.items()
-    }
-    files |= {
+    files = gallery.files | {
         "final.csv": table_files.as_csv(comparison),
         "final.tex": table_files.as_latex(comparison),
+        "index.html": page.encode(errors="replace"),
     }
-    _write(out, files | {"index.html": page.encode(errors="replace")})
-    return out / "index.html"
+    _write(folder, files)
+    unfinished = sum(run.summary is None for run in runs)
+    note = f", {unfinished} unfinished or diverged" if unfinished else ""
+    print(f"Reported {len(runs)} run{'s' * (len(runs) > 1)}{note}: {folder / 'index.html'}")
 
 
 def _gains(runs: Sequence[RunFolder]) -> list[tuple[Path, SiteTable]]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +36,7 @@ class RunFolder:
 
     def read_site_tables(self) -> list[dict[str, Any]]:
         names = sorted(f"{SITES}/{path.name}" for path in self.folder.glob(f"{SITES}/table-*.json"))
-        return [_read_mapping(self.folder, name, json.loads) for name in names]
+        return [_read_mapping(self.folder, name) for name in names]
 
     def overrides(self) -> list[str]:
         """As the user typed them."""
@@ -63,16 +63,16 @@ def read_run(folder: str | Path) -> RunFolder:
     folder = _existing(folder)
     if not (folder / "run.json").exists():
         raise DminimaxError(f"{folder} is not a run folder: it has no run.json")
-    manifest = _read_mapping(folder, "run.json", json.loads)
-    _check_format(manifest.get("format"), folder)
-    finished = (folder / "summary.json").exists()
-    return RunFolder(
-        folder=folder,
-        manifest=manifest,
-        config=_read_mapping(folder, "config.yaml", _parse_yaml),
-        metrics=_read_rows(folder, "metrics.jsonl"),
-        summary=_read_mapping(folder, "summary.json", json.loads) if finished else None,
-    )
+    manifest = _read_mapping(folder, "run.json")
+    if not isinstance(found := manifest.get("format"), int) or found < 1:
+        raise DminimaxError(f"{folder / 'run.json'} is damaged, or not dminimax's: no format")
+    if found > FORMAT:
+        raise DminimaxError(
+            f"{folder} is in format {found}, and this dminimax reads up to {FORMAT}; upgrade it"
+        )
+    config, metrics = _read_mapping(folder, "config.yaml"), _read_rows(folder, "metrics.jsonl")
+    summary = _read_mapping(folder, "summary.json") if (folder / "summary.json").exists() else None
+    return RunFolder(folder, manifest, config, metrics, summary)
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[RunFolder]:
@@ -103,15 +103,6 @@ def _existing(folder: str | Path) -> Path:
     return folder
 
 
-def _check_format(found: object, folder: Path) -> None:
-    if not isinstance(found, int) or found < 1:
-        raise DminimaxError(f"{folder / 'run.json'} is damaged, or not dminimax's: no format")
-    if found > FORMAT:
-        raise DminimaxError(
-            f"{folder} is in format {found}, and this dminimax reads up to {FORMAT}; upgrade it"
-        )
-
-
 def _inside(folder: Path, name: str) -> Path:
     path = folder / name
     if not path.is_file():
@@ -130,8 +121,8 @@ def _read_text(folder: Path, name: str) -> str:
         raise DminimaxError(f"{folder / name} cannot be read: {error}") from error
 
 
-def _read_mapping(folder: Path, name: str, parse: Callable[[str], Any]) -> dict[str, Any]:
-    return _parse_mapping(_read_text(folder, name), parse, str(folder / name))
+def _read_mapping(folder: Path, name: str) -> dict[str, Any]:
+    return _parse_mapping(_read_text(folder, name), str(folder / name))
 
 
 def _parse_yaml(text: str) -> Any:
@@ -147,9 +138,9 @@ def _parse_yaml(text: str) -> Any:
     return yaml.safe_load(text)
 
 
-def _parse_mapping(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
+def _parse_mapping(text: str, where: str) -> dict[str, Any]:
     try:
-        value = parse(text)
+        value = _parse_yaml(text) if where.endswith(".yaml") else json.loads(text)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise DminimaxError(f"{where} is damaged: {error}") from error
     if not isinstance(value, dict):
@@ -166,7 +157,7 @@ def _read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
         if not line.strip():
             continue
         try:
-            row = _parse_mapping(line, json.loads, where := f"{folder / name}, line {number},")
+            row = _parse_mapping(line, where := f"{folder / name}, line {number},")
             if not isinstance(row.get("step"), int):
                 raise DminimaxError(f"{where} is damaged: its step is missing or not an integer")
             rows.append(row)

@@ -25,9 +25,8 @@ def site_tables(table: Mapping[str, Any]) -> list[SiteTable]:
         lines = [[str(row["name"]), *(_cell(row.get(k), k, metric) for k in keys)] for row in rows]
         if "alone" in keys:
             header += ["gain (95% interval)", "verdict"]
-            lines = [
-                [*line, *_gain(row["gain"], metric)] for line, row in zip(lines, rows, strict=True)
-            ]
+            for line, row in zip(lines, rows, strict=True):
+                line += _gain(row["gain"], metric)
         notes = [f"{row['name']}: {note}" for row in rows for note in row.get("notes", ())]
         if metric == "auc" and table["sites"][1:]:
             notes.append("Rows are ranked within their own site here, and not across sites.")

@@ -1,5 +1,6 @@
 """The folders of one network's sites, read as one run."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -9,20 +10,14 @@ from dminimax.reporting.run_folder import RunFolder
 
 def join_sites(runs: list[RunFolder]) -> list[RunFolder]:
     """A node that comes a second time belongs to another run with the same settings."""
-    networks: list[dict[str, RunFolder]] = []
-    joined: list[RunFolder] = []
+    networks: dict[tuple[str, int], list[RunFolder]] = {}
+    seen: Counter[tuple[str, str]] = Counter()
     for run in runs:
-        name, node = run.manifest.get("network"), str(run.config.get("node"))
-        if name is None:
-            joined.append(run)
-            continue
-        for sites in networks:
-            if node not in sites and next(iter(sites.values())).manifest["network"] == name:
-                sites[node] = run
-                break
-        else:
-            networks.append({node: run})
-    return joined + [_as_one([*sites.values()]) for sites in networks]
+        if (name := run.manifest.get("network")) is not None:
+            seen[site := (repr(name), str(run.config.get("node")))] += 1
+            networks.setdefault((repr(name), seen[site]), []).append(run)
+    others = [run for run in runs if run.manifest.get("network") is None]
+    return others + [_as_one(sites) for sites in networks.values()]
 
 
 def _as_one(sites: list[RunFolder]) -> RunFolder:

@@ -39,13 +39,9 @@ def as_csv(comparison: Comparison) -> bytes:
 def as_latex(comparison: Comparison) -> bytes:
     """A tabular that needs no package. It has the results, without the network's diagnostics."""
     names, rows = tables.final_table(comparison)
-    shown = [
-        i for i, name in enumerate(names) if name in metrics.RESULTS or name not in metrics.TITLES
-    ]
-    header, *body = [
-        " & ".join(map(_escaped, [label, runs, *(cells[i] for i in shown)])) + r" \\"
-        for label, runs, cells in [("", "runs", names), *((r.label, r.runs, r.cells) for r in rows)]
-    ]
+    shown = list(filter(metrics.is_result, names))
+    table = [["", "runs", *shown], *([r.label, r.runs, *(r.cells[n] for n in shown)] for r in rows)]
+    header, *body = [" & ".join(map(_escaped, cells)) + r" \\" for cells in table]
     begin = rf"\begin{{tabular}}{{l{'r' * (1 + len(shown))}}}"
     lines = [begin, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}", ""]
     return "\n".join(lines).encode(errors="replace")

@@ -1,7 +1,7 @@
 """The final metrics and the settings, as text."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +9,21 @@ from dminimax.reporting import metrics
 from dminimax.reporting.grouping import Comparison, Group, spell
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(NamedTuple):
     label: str
     runs: str
     warning: str
-    cells: list[str]
+    cells: dict[str, str]  # by metric
 
 
 def final_table(comparison: Comparison) -> tuple[list[str], list[Row]]:
     """The column names, and a row for each group. Only finished runs are averaged."""
-    runs = [run for group in comparison.groups for run in group.runs]
-    names = metrics.metric_names(run.summary for run in runs if run.summary)
-    rows = [
-        Row(
-            label=comparison.label(group),
-            runs=str(len(group.runs)),
-            warning=_warning(group),
-            cells=[_cell(group, name) for name in names],
-        )
-        for group in comparison.groups
-    ]
+    groups = comparison.groups
+    names = metrics.metric_names(r.summary for group in groups for r in group.runs if r.summary)
+    rows = []
+    for group in groups:
+        cells = {name: _cell(group, name) for name in names}
+        rows.append(Row(comparison.label(group), str(len(group.runs)), _warning(group), cells))
     return names, rows
 
 
