@@ -31,8 +31,10 @@ def closing_words(summary: Mapping[str, Any], config: Mapping[str, Any], whose: 
     kept = "best_" * ("best_step" in summary)
     model = f"The best model, of step {summary['best_step']:,}" if kept else "The final model"
     group = "site's" if config.get("problem", {}).get("groups") == "nodes" else "group's"
-    results = {n: summary.get(kept + n, summary[n]) for n in headline(list(summary), config)}
-    rows = [[metrics.title(n).replace("group's", group), _shown(n, results[n])] for n in results]
+    rows = []
+    for name in headline(list(summary), config):
+        value = summary.get(kept + name, summary[name])
+        rows.append([metrics.title(name).replace("group's", group), _shown(name, value)])
     lines = [f"Finished: {config['out']}", f"{model}, after {summary['step']:,} steps{whose}:"]
     return "\n".join([*lines, *aligned(rows)])
 

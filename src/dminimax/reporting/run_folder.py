@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -122,7 +122,8 @@ def _read_text(folder: Path, name: str) -> str:
 
 
 def _read_mapping(folder: Path, name: str) -> dict[str, Any]:
-    return _parse_mapping(_read_text(folder, name), str(folder / name))
+    parse = _parse_yaml if name.endswith(".yaml") else json.loads
+    return _parse_mapping(_read_text(folder, name), parse, str(folder / name))
 
 
 def _parse_yaml(text: str) -> Any:
@@ -138,9 +139,9 @@ def _parse_yaml(text: str) -> Any:
     return yaml.safe_load(text)
 
 
-def _parse_mapping(text: str, where: str) -> dict[str, Any]:
+def _parse_mapping(text: str, parse: Callable[[str], Any], where: str) -> dict[str, Any]:
     try:
-        value = _parse_yaml(text) if where.endswith(".yaml") else json.loads(text)
+        value = parse(text)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
         raise DminimaxError(f"{where} is damaged: {error}") from error
     if not isinstance(value, dict):
@@ -157,7 +158,7 @@ def _read_rows(folder: Path, name: str) -> list[dict[str, Any]]:
         if not line.strip():
             continue
         try:
-            row = _parse_mapping(line, where := f"{folder / name}, line {number},")
+            row = _parse_mapping(line, json.loads, where := f"{folder / name}, line {number},")
             if not isinstance(row.get("step"), int):
                 raise DminimaxError(f"{where} is damaged: its step is missing or not an integer")
             rows.append(row)
