@@ -2,7 +2,7 @@
 
 import pytest
 
-from dminimax.launch.running import waiting_report
+from dminimax.launch.placing import waiting_report
 
 
 @pytest.mark.parametrize(

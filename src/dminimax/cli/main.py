@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import os
 import sys
 from importlib.metadata import version
 
@@ -21,9 +22,12 @@ _COMMANDS = {
 
 
 def main() -> int:
-    exits.follow_torchrun()
+    if exits.is_under_torchrun():
+        exits.follow_launcher(os.getppid())
     prepare_process()
-    return exits.guarded(_dispatch, sys.argv[1:])
+    with exits.reported():
+        _dispatch(sys.argv[1:])
+    return 0
 
 
 def _dispatch(words: list[str]) -> None:
@@ -37,7 +41,8 @@ def _dispatch(words: list[str]) -> None:
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
     name = parser.parse_args(words[:1]).command
-    command = importlib.import_module(f"dminimax.cli.commands.{name}")
+    module = "trained" if name in ("evaluate", "predict", "export") else name
+    command = importlib.import_module(f"dminimax.cli.commands.{module}")
     if name == "train":  # Hydra parses its own arguments
         command.run(words[1:])
         return

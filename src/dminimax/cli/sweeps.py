@@ -15,6 +15,7 @@ from dminimax.config.composition import readable_errors
 from dminimax.config.keys import report_options, resume_mode
 from dminimax.errors import DminimaxError
 from dminimax.launch import exits
+from dminimax.launch.environment import of_first_rank
 
 NOT_REPEATABLE = (
     "A search cannot be resumed, since it would draw other values for its jobs, unless its "
@@ -33,19 +34,18 @@ class Sweep(Callback):
 
     begun: ClassVar[list["Sweep"]] = []
 
+    @exits.reported()  # Hydra would turn anything but an exit into a warning, and carry on
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
-        # Hydra would turn anything but an exit into a warning, and carry on.
-        if exit_code := exits.guarded(self._begin, config):
-            raise SystemExit(exit_code)
-
-    def _begin(self, config: DictConfig) -> None:
         with readable_errors():
             self._folder = Path(str(config.hydra.sweep.dir)).absolute()
             self._is_dry = config.dry_run
             self._report = None if config.dry_run else report_options(config.report)
-            _open_swept_options(config.hydra.sweeper)
+            if (sweeper := config.hydra.sweeper).get("params"):  # as on the command line
+                params: Any = OmegaConf.to_container(sweeper.params)
+                with flag_override(sweeper, ["readonly", "struct"], False):
+                    sweeper.params = {open_key(key): values for key, values in params.items()}
             starts_afresh = resume_mode(config.resume) == "never" and not config.dry_run
-            is_repeatable = can_repeat(config.hydra.sweeper)
+            is_repeatable = can_repeat(sweeper)
         if not (is_repeatable or config.dry_run) and self._has_runs():
             raise DminimaxError(f"out: {self._folder} already holds a sweep. {NOT_REPEATABLE}")
         if starts_afresh and self._has_runs():
@@ -59,7 +59,7 @@ class Sweep(Callback):
         self.begun.append(self)
 
     def end(self) -> None:
-        _wait_for_all_ranks()
+        of_first_rank(None)  # all ranks have finished their jobs
         self._remove_if_unused()
         if self._is_dry or not (exits.is_first_rank() and self._has_runs()):
             return
@@ -127,18 +127,3 @@ def is_requeued(state: Any) -> bool:
     has_begun = marker.exists()
     marker.touch()
     return has_begun
-
-
-def _open_swept_options(sweeper: DictConfig) -> None:
-    """Keys in `hydra.sweeper.params` work as they do on the command line."""
-    if sweeper.get("params"):
-        params: Any = OmegaConf.to_container(sweeper.params)
-        with flag_override(sweeper, ["readonly", "struct"], False):
-            sweeper.params = {open_key(key): values for key, values in params.items()}
-
-
-def _wait_for_all_ranks() -> None:
-    if exits.is_among_ranks():
-        from dminimax.comm.processes import SETUP_SECONDS, Processes
-
-        Processes(SETUP_SECONDS).close()  # making one is a collective

@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -19,24 +19,8 @@ _DEFERENCE_SECONDS = 1.0
 _SIGUSR2_SECONDS = 3.0  # when Slurm preempts, it may come just after SIGTERM
 
 
-class Reported(Exception):
+class Reported(SystemExit):
     """A failure whose message is already out."""
-
-    def __init__(self, exit_code: int = FAILED) -> None:
-        super().__init__(exit_code)
-        self.exit_code = exit_code
-
-
-def guarded(function: Callable[..., object], *arguments: object) -> int:
-    """Call it, and turn what goes wrong into a message and an exit code."""
-    try:
-        with reported():
-            function(*arguments)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except Reported as failure:
-        return failure.exit_code
-    return 0
 
 
 @contextmanager
@@ -44,8 +28,8 @@ def reported(occasion: str = "last") -> Iterator[None]:
     """Print what goes wrong inside, and raise `Reported` in its place."""
     try:
         yield
-    except Reported:
-        raise
+    except KeyboardInterrupt:
+        raise SystemExit(128 + signal.SIGINT) from None
     except LostContact as error:
         give_up(str(error))
     except DminimaxError as error:
@@ -57,7 +41,7 @@ def reported(occasion: str = "last") -> Iterator[None]:
         if is_among_ranks():  # the others may be anywhere, so no later job can run
             give_up(f"{error!r}\n{traceback.format_exc().rstrip()}")
         traceback.print_exc()
-        raise Reported from None
+        raise Reported(FAILED) from None
 
 
 @contextmanager
@@ -119,9 +103,8 @@ def is_first_rank() -> bool:
     return int(os.environ.get("RANK", 0)) == 0
 
 
-def follow_torchrun() -> None:
-    if "TORCHELASTIC_RUN_ID" in os.environ:
-        follow_launcher(os.getppid())
+def is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
 
 
 def follow_launcher(launcher: int) -> None:

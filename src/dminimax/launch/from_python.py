@@ -21,9 +21,8 @@ from dminimax.config.keys import (
 from dminimax.data.samples import borrowed_generators
 from dminimax.errors import Diverged, DminimaxError, NoQuorum, OptionError, require_one_of
 from dminimax.launch import exits
-from dminimax.launch.folders import UNSTEADY_OUT, agreed_time
-from dminimax.launch.placing import launch
-from dminimax.launch.running import Submission
+from dminimax.launch.environment import UNSTEADY_OUT, agreed_time
+from dminimax.launch.placing import Submission, launch
 
 
 def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
@@ -48,9 +47,8 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
         with borrowed_generators("train"):  # the caller's random numbers go on as they would have
             return launch(Submission(config, words, advice, built_in_only=True)) or {}
     except exits.Reported as failure:
-        kinds = {kind.exit_code: kind for kind in (Diverged, NoQuorum)}
-        kind = kinds.get(failure.exit_code, DminimaxError)
-        raise kind("the run failed, as a worker has printed") from None
+        kinds = (kind for kind in (Diverged, NoQuorum) if kind.exit_code == failure.code)
+        raise next(kinds, DminimaxError)("the run failed, as a worker has printed") from None
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
             raise KeyboardInterrupt from None
@@ -60,11 +58,7 @@ def train(problem: Any, data: Any = None, **keys: Any) -> dict[str, Any]:
 def config_of(keys: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The defaults under these keys, and the keys as a command line's words."""
     values = _dotted(keys)
-    return _config(values), [_word(*item) for item in values.items()]
-
-
-def _config(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Hydra gets only the names of files in conf/, since it would convert or refuse objects."""
+    # Hydra gets only the names of files in conf/, since it would convert or refuse objects.
     names = {key: name for key, name in values.items() if key in (*COMPONENTS, "links")}
     for group, name in names.items():
         require_one_of(group, name, choices(group))
@@ -72,7 +66,7 @@ def _config(values: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         if key not in names:
             set_at(config, key.split("."), value)
-    return checked_config(config)
+    return checked_config(config), [_word(*item) for item in values.items()]
 
 
 def _dotted(keys: Mapping[str, Any]) -> dict[str, Any]:

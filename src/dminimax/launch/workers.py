@@ -8,7 +8,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from dminimax.errors import DminimaxError
 from dminimax.launch import exits
 from dminimax.launch.environment import prepare_process
 
-MOST_PROCS = 512
 _GRACE_SECONDS = 5.0  # after one worker fails, for the others to say why and leave
 
 
@@ -50,7 +48,7 @@ def run_workers(work: Callable[[], object], procs: int) -> None:
         try:
             method = _start_method()
             # A notebook's classes have no module from which a spawned worker could import them.
-            sent = work if method == "fork" else partial(_unpickled, cloudpickle.dumps(work))
+            sent = work if method == "fork" else cloudpickle.dumps(work)
             arguments = (procs, Path(meeting), os.getpid(), sent)
             context: Any = torch.multiprocessing.start_processes(
                 _work, arguments, procs, join=False, start_method=method
@@ -82,10 +80,6 @@ def _start_method() -> str:
     return "fork" if sys.platform == "linux" and is_fresh else "spawn"
 
 
-def _unpickled(work: bytes) -> object:
-    return cloudpickle.loads(work)()
-
-
 def _wait(workers: Sequence[Any]) -> int | None:
     """The rank that failed first, if one did."""
     failed, deadline = None, float("inf")
@@ -111,7 +105,7 @@ def _raise_failure(rank: int, code: int, received: list[int], told: bool) -> Non
     raise DminimaxError(f"the worker of rank {rank} {ending}")
 
 
-def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Callable[[], object]) -> None:
+def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Any) -> None:
     exits.follow_launcher(launcher)
     loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
     os.environ.update(
@@ -130,4 +124,6 @@ def _work(rank: int, procs: int, meeting: Path, launcher: int, work: Callable[[]
         torch.set_num_threads(max(1, torch.get_num_threads() // procs))
     multiprocessing.set_start_method(None, force=True)  # DataLoader's start as they usually do
     prepare_process()
-    sys.exit(exits.guarded(work))
+    with exits.reported():
+        work = cloudpickle.loads(work) if isinstance(work, bytes) else work
+        work()

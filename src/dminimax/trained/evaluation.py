@@ -35,8 +35,8 @@ Data = tuple[dict[int, Splits], Splits | None, Encoding | None]
 """The samples by node and pooled, and what they are like."""
 
 
-def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> None:
-    config, group = model.config, Network(ring(1)).group
+def evaluate(model: TrainedModel, split: str | None) -> None:
+    config, overrides, group = model.config, model.overrides, Network(ring(1)).group
     source, partition = data_components(config, problem_component(config["problem"]), overrides)
     given = {key_of(word) for word in overrides}
     data: Data = {0: {}}, None, None
@@ -49,10 +49,8 @@ def evaluate(model: TrainedModel, overrides: list[str], split: str | None) -> No
     (by_node, pooled, sample), split = data, split or "test"
     if source is not None and split not in next(iter(by_node.values())):
         raise DminimaxError(f"{model.run.folder} was trained without validation")
-    device, count = (
-        choose_device(config["device"]),
-        sum(len(s.get(split, ())) for s in by_node.values()),
-    )
+    device = choose_device(config["device"])
+    count = sum(len(splits.get(split, ())) for splits in by_node.values())
     with model.rebuilt(sample) as problem:
         feed = Feed(problem.to(device), device, torch.get_default_dtype())
         scorer = Scorer(problem, feed, by_node, pooled, group, config["seed"], config["batch_size"])

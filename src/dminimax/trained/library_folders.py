@@ -35,10 +35,8 @@ def write_folder(
             _require_published_base(model, player, module)
         notes, network, encoding = [], None, model.saved.encoding
         if isinstance(problem, Supervised) and encoding:
-            network, notes = (
-                problem.network,
-                _settle(problem, encoding, keeps_adapter=form == "peft"),
-            )
+            network = problem.network
+            notes = _settle(problem, encoding, keeps_adapter=form == "peft")
             module = network.module
         elif has_adapter and form != "peft":
             module = module.merge_and_unload()
@@ -143,15 +141,9 @@ def _write_preprocessing(
         tokenizer.init_kwargs["padding_side"] = tokenizer.padding_side
         tokenizer.model_max_length = (encoding.shape or [tokenizer.model_max_length])[0]
         tokenizer.save_pretrained(folder)
-    if (
-        network
-        and encoding.shape
-        and encoding.reads_images
-        and hasattr(module, "base_model_prefix")
-    ):
-        (height, width), (mean, deviation), is_cropped, resample = _geometry(
-            network, encoding.shape
-        )
+    shape = encoding.shape if encoding.reads_images else None
+    if network and shape and hasattr(module, "base_model_prefix"):
+        (height, width), (mean, deviation), is_cropped, resample = _geometry(network, shape)
         whole = {"height": height, "width": width}
         processor = {  # these two classes have every switch that is needed
             "image_processor_type": f"{'MobileViT' if network.is_bgr else 'Bit'}ImageProcessor",
@@ -177,13 +169,10 @@ def _give_base_its_padding(module: Any, folder: Path, target: Path) -> list[str]
     file = folder / "adapter_config.json"
     adapter, pad = json.loads(file.read_text()), module.config.pad_token_id
     name = adapter["base_model_name_or_path"]
-    source, config = (
-        Path(str(cached_file(name, "config.json"))).parent,
-        AutoConfig.from_pretrained(name),
-    )
+    source = Path(str(cached_file(name, "config.json"))).parent
     adapter["base_model_name_or_path"] = str(source.absolute()) if Path(name).is_dir() else name
     notes = []
-    if getattr(config, "pad_token_id", None) != pad:
+    if getattr(AutoConfig.from_pretrained(name), "pad_token_id", None) != pad:
         module.config.save_pretrained(folder / "base")
         for weights in (*source.glob("model*.safetensors*"), *source.glob("pytorch_model*")):
             (folder / "base" / weights.name).symlink_to(weights.resolve())

@@ -21,7 +21,7 @@ from dminimax.data.samples import borrowed_generators
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError
 from dminimax.launch import exits
-from dminimax.launch.running import default_dtype_kept
+from dminimax.launch.placing import default_dtype_kept
 from dminimax.problem import Problem
 from dminimax.problems.supervised import Supervised
 from dminimax.reporting.run_folder import read_run
@@ -67,14 +67,14 @@ class TrainedModel:
         self.file = model_file(run.folder, which, config.get("node"))
         self.node = int(self.file.stem.removeprefix("node-")) if which == "local" else None
         self.saved = read_model(self.file)
-        self._given = config | {"out": str(run.folder)}, overrides, (*_INHERITED, *inherits)
+        self.overrides = overrides
+        self._given, self._inherited = config | {"out": str(run.folder)}, (*_INHERITED, *inherits)
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """The run's own, under the user's overrides. Only what is trusted may be named in it."""
-        config, overrides, keys = self._given
-        saved = {key: value for key, value in self.run.config.items() if key in keys}
-        config, _ = with_saved_values(config, overrides, saved, self.run.overrides())
+        saved = {key: value for key, value in self.run.config.items() if key in self._inherited}
+        config, _ = with_saved_values(self._given, self.overrides, saved, self.run.overrides())
         check("batch_size", config["batch_size"], Count)
         for key, value in config["problem"].items():
             if isinstance(value, str) and re.fullmatch(r"<\w+ object>", recorded(value)):
@@ -98,10 +98,9 @@ class TrainedModel:
         config, encoding = self.config, self.saved.encoding
         facts = {"nodes": config["nodes"], "seed": config["seed"]}
         facts |= {} if encoding is None else self._facts(encoding, sample)
+        dtype = torch.float64 if config["dtype"] == "float64" else torch.float32
         with default_dtype_kept(), borrowed_generators("trained"):
-            torch.set_default_dtype(
-                torch.float64 if config["dtype"] == "float64" else torch.float32
-            )
+            torch.set_default_dtype(dtype)
             problem = build_problem(problem_component(config["problem"]), 0, facts)
             if not untrained:
                 self._load(problem)
@@ -128,21 +127,21 @@ class TrainedModel:
             )
         # The saved weights say how many groups there were.
         y = self.saved.players["y"].get("value")
-        groups = {"group_counts": [1] * (len(counts) if y is None else y.shape[-1])}
-        names = {
+        return {
+            "shape": sample.shape,
+            "bounded": sample.bounded,
             "classes": len(counts),
             "class_counts": counts,
             "class_names": encoding.class_names,
+            "group_counts": [1] * (len(counts) if y is None else y.shape[-1]),
         }
-        return {"shape": sample.shape, "bounded": sample.bounded} | names | groups
 
     def _load_own_state(self, problem: Problem) -> None:
         """What it keeps beside its players may come from a site's data, so model.pt lacks it."""
-        node, folder = self.run.config.get("node") or 0, self.run.folder
+        node = self.run.config.get("node") or 0
+        hosted = range(node, node + 1)
         try:
-            files = Checkpoints(
-                folder, range(node, node + 1), Processes(SETUP_SECONDS), 1
-            ).load_newest()
+            files = Checkpoints(self.run.folder, hosted, Processes(SETUP_SECONDS), 1).load_newest()
         except DminimaxError as error:
             _logger.warning("only the players are restored: %s", error)
             return

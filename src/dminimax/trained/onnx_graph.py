@@ -140,12 +140,13 @@ def _standardise(add: _Nodes, table: Standardisation, out: str) -> list[Any]:
             places = {case(word): place for case in cases for place, word in enumerate(words)}
             unknown = places.get(OTHER, -1)
             places = dict.fromkeys([*MISSING, *table.get("missing", [])], -1) | places
-            coding: dict[str, Any] = {
-                "keys_strings": [*places],
-                "values_int64s": [*places.values()],
-            }
             place = add(
-                "LabelEncoder", values, domain="ai.onnx.ml", default_int64=unknown, **coding
+                "LabelEncoder",
+                values,
+                domain="ai.onnx.ml",
+                keys_strings=[*places],
+                values_int64s=[*places.values()],
+                default_int64=unknown,
             )
             wanted = [1] if is_one_number(kind) else np.arange(len(words))
             values = add("Cast", add("Equal", place, wanted), to=_DOUBLE)

@@ -55,14 +55,12 @@ def predict(
     require_one_of("model", model or "best", ["best", "last", "local"])
     config, words = config_of(keys)
     keep = [keep] if isinstance(keep, str) else keep
-    frame = pd.concat(_answers(TrainedModel(run, model, config, words), words, data, keep))
+    frame = pd.concat(_answers(TrainedModel(run, model, config, words), data, keep))
     return frame.set_axis(data.index if isinstance(data, pd.DataFrame) else range(len(frame)))
 
 
-def write_predictions(
-    model: TrainedModel, overrides: list[str], file: str, keep: Sequence[str], out: str | None
-) -> None:
-    frames = _answers(model, overrides, file, keep)
+def write_predictions(model: TrainedModel, file: str, keep: Sequence[str], out: str | None) -> None:
+    frames = _answers(model, file, keep)
     if out is None:
         with contextlib.suppress(BrokenPipeError):  # as for `head`
             _write(frames, sys.stdout)
@@ -92,9 +90,7 @@ def _write(frames: Iterator["DataFrame"], stream: Any) -> int:
     return count
 
 
-def _answers(
-    model: TrainedModel, overrides: list[str], data: Any, keep: Sequence[str]
-) -> Iterator["DataFrame"]:
+def _answers(model: TrainedModel, data: Any, keep: Sequence[str]) -> Iterator["DataFrame"]:
     import pandas as pd
 
     encoding, config = model.encoding, model.config
@@ -103,15 +99,13 @@ def _answers(
             "a language model has no one answer for a text; export it with --format pretrained, "
             "and generate with transformers"
         )
-    source = Unlabelled(data, encoding, _reading_options(model, overrides), list(map(str, keep)))
+    source = Unlabelled(data, encoding, _reading_options(model), list(map(str, keep)))
     device = choose_device(config["device"])
     size = max(4 * config["batch_size"], _TABLE_ROWS * bool(encoding.standardisation))
     progress = tqdm(desc="predict", unit=" rows", mininterval=0.1 if sys.stderr.isatty() else 30)
     with model.rebuilt() as problem, progress:
-        feed, names = (
-            Feed(problem.to(device), device, torch.get_default_dtype()),
-            answer_names(problem, encoding),
-        )
+        feed = Feed(problem.to(device), device, torch.get_default_dtype())
+        names = answer_names(problem, encoding)
         for samples, kept in _explained(source):
             progress.total, parts = source.count, []
             for start in range(0, len(samples), size):
@@ -158,13 +152,14 @@ def _answer(
     return (values.float() if classes else values.double()).cpu().numpy()
 
 
-def _reading_options(model: TrainedModel, overrides: list[str]) -> dict[str, Any]:
+def _reading_options(model: TrainedModel) -> dict[str, Any]:
     """How the run's own files were written, unless the user says otherwise of this one."""
     saved, encoding = model.run.config.get("data", {}), model.encoding
     is_table = bool(encoding.standardisation or encoding.text)
     options = {key: saved[key] for key in READING_OPTIONS if key in saved and is_table}
-    for key in (key for key in map(key_of, overrides) if key.startswith(("data", "partition"))):
-        known = [f"data.{name}" for name in READING_OPTIONS] if is_table else []
-        require_one_of("a key of predict", key, known)
-        options[key.removeprefix("data.")] = model.config["data"][key.removeprefix("data.")]
+    known = {f"data.{name}": name for name in READING_OPTIONS if is_table}
+    for key in map(key_of, model.overrides):
+        if key.startswith(("data", "partition")):
+            require_one_of("a key of predict", key, known)
+            options[known[key]] = model.config["data"][known[key]]
     return options

@@ -15,12 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from dminimax.cli.overrides import for_hydra
-    from dminimax.config.composition import compose
+    from dminimax.cli.overrides import composed
     from dminimax.config.recipe import build_graph
     from dminimax.graphs.description import describe
 
-    graph = build_graph(compose([*map(for_hydra, arguments.overrides)]))
+    graph = build_graph(composed(arguments.overrides))
     print(describe(graph))
     if arguments.draw is not None:
         from dminimax.reporting.drawing import draw_graph
