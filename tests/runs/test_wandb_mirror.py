@@ -7,11 +7,13 @@ import wandb
 from PIL import Image
 from wandb_files import read_offline_runs
 
+import dminimax as dm
 from dminimax.runs import wandb_mirror
 from dminimax.runs.wandb_mirror import WandbMirror
 
 SETTINGS = {"mode": "offline", "project": "p", "entity": None, "group": "sweep", "tags": ["a"]}
 CONFIG = {"method": {"_target_": "dminimax.methods.dadast", "lr_x": 0.1}, "seed": 3}
+CONFIG["wandb"] = SETTINGS
 
 
 def manifest(run_id="0123abcd"):
@@ -40,7 +42,7 @@ def fake(monkeypatch):
 def train(folder, fake):
     fake.init.return_value.dir = str(folder / "wandb" / "files")
     (folder / "model.pt").write_bytes(b"weights")
-    mirror = WandbMirror(SETTINGS | {"mode": "online"}, folder, manifest(), CONFIG)
+    mirror = WandbMirror(folder, manifest(), CONFIG | {"wandb": SETTINGS | {"mode": "online"}})
     for step in range(3):
         mirror.log({"step": step, "loss": 1.0}, {})
     mirror.log_samples(2, folder / "grid.png")
@@ -52,12 +54,12 @@ def test_jobs_in_one_process_are_separate_complete_and_quiet(tmp_path, capfd, ca
     done.mkdir(), stopped.mkdir()
     (done / "model.pt").write_bytes(b"weights")
     Image.new("RGB", (8, 6)).save(done / "grid.png")
-    mirror = WandbMirror(SETTINGS, done, manifest(), CONFIG)
+    mirror = WandbMirror(done, manifest(), CONFIG)
     for step in (10, 20, 10):  # a resume replays steps
         mirror.log({"step": step, "loss": 1 / step}, {"loss": [float(i) for i in range(1000)]})
     mirror.log_samples(20, done / "grid.png")
     mirror.finish({"test_accuracy": 0.5}, done / "model.pt")
-    WandbMirror(SETTINGS, stopped, manifest("ffff0000"), CONFIG).finish(None, None)
+    WandbMirror(stopped, manifest("ffff0000"), CONFIG).finish(None, None)
 
     (run,), (other,) = read_offline_runs(done), read_offline_runs(stopped)
     assert (run.id, run.project, run.group, run.name) == ("0123abcd", "p", "sweep", "seed=3")
@@ -81,7 +83,7 @@ def test_an_agent_chooses_the_run_and_the_resolved_config_survives(tmp_path, mon
     monkeypatch.setenv("WANDB_SWEEP_PARAM_PATH", str(tmp_path / "chosen.yaml"))
     monkeypatch.setenv("WANDB_SWEEP_ID", "sweep123")
     monkeypatch.setenv("WANDB_RUN_ID", "agent456")
-    WandbMirror(SETTINGS, tmp_path, manifest(), CONFIG).finish({}, None)
+    WandbMirror(tmp_path, manifest(), CONFIG).finish({}, None)
     (run,) = read_offline_runs(tmp_path)
     assert (run.id, run.sweep) == ("agent456", "sweep123")
     assert (run.config["method"], run.config["resolved"]) == ("dadast", CONFIG)
@@ -89,11 +91,8 @@ def test_an_agent_chooses_the_run_and_the_resolved_config_survives(tmp_path, mon
 
 def test_disabled_mode_needs_no_wandb(tmp_path, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "wandb", None)  # importing it now raises
-    mirror = WandbMirror({"mode": "disabled"}, tmp_path, manifest(), CONFIG)
-    mirror.log({"step": 1}, {})
-    mirror.log_samples(1, tmp_path / "grid.png")
-    mirror.finish({}, None)
-    assert not caplog.records and not list(tmp_path.iterdir())
+    dm.train("quadratic", steps=1, out=tmp_path)
+    assert not caplog.records and not (tmp_path / "wandb").exists()
 
 
 def test_online_runs_continue_under_their_id(tmp_path, fake, caplog):

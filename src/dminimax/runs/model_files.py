@@ -84,10 +84,9 @@ def read_model(file: Path) -> SavedModel:
 
 
 def as_model(loaded: Any, origin: object) -> SavedModel:
-    if not isinstance(loaded, Mapping) or not isinstance(loaded.get("x"), Mapping):
-        if not isinstance(loaded, Mapping) or not any(
-            isinstance(v, Tensor) for v in loaded.values()
-        ):
+    loaded = loaded if isinstance(loaded, Mapping) else {}
+    if not isinstance(loaded.get("x"), Mapping):
+        if not any(isinstance(each, Tensor) for each in loaded.values()):
             raise DminimaxError(f"{origin} holds no state dict")
         loaded = {"x": loaded}
     return _described(dict(loaded), getattr(loaded["x"], "_metadata", {}).get(_KEY, {}), origin)

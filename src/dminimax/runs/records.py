@@ -68,7 +68,8 @@ class Records:
         write_whole(out / "run.json", json.dumps(manifest).encode())
         text = yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
         write_whole(out / "config.yaml", text.encode())
-        self._mirror = WandbMirror(config["wandb"], out, manifest, config)
+        if config["wandb"]["mode"] != "disabled":
+            self._mirror = WandbMirror(out, manifest, config)
 
     def rewind(self, step: int) -> None:
         """Drop what was written after this step."""
@@ -96,17 +97,13 @@ class Records:
         self.row_count += 1
         self.last_row = {name: _finite_or_none(value) for name, value in row.items()}
         node_row = {name: [_short(value) for value in values] for name, values in per_node.items()}
-        for name, line in zip(
-            _LOGS, (self.last_row, {"step": row["step"], **node_row}), strict=True
-        ):
-            with writing(self._out / name), (self._out / name).open("a") as file:
-                file.write(json.dumps(line) + "\n")
+        self._append("metrics.jsonl", self.last_row)
+        self._append("nodes.jsonl", {"step": row["step"], **node_row})
         if self._mirror is not None:
             self._mirror.log(row, per_node)
 
     def log_members(self, row: Mapping[str, Any]) -> None:
-        with writing(path := self._out / "members.jsonl"), path.open("a") as file:
-            file.write(json.dumps(row) + "\n")
+        self._append("members.jsonl", row)
 
     def discard_sites(self) -> None:
         """Their tables and local models, once the shared model has moved on."""
@@ -147,6 +144,10 @@ class Records:
             for name in ("config.yaml", "run.json"):
                 (self._out / name).unlink(missing_ok=True)
         self._lock.release()
+
+    def _append(self, name: str, row: Mapping[str, Any]) -> None:
+        with writing(path := self._out / name), path.open("a") as file:
+            file.write(json.dumps(row) + "\n")
 
     def _add_running_mean(self, row: dict[str, float]) -> None:
         """Theorem 2's mean of ‖∇Φ‖² over steps 1 to K, which is exact with log_every=1."""

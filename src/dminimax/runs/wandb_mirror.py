@@ -29,17 +29,10 @@ class WandbMirror:
     """One job's W&B run. After a failure it warns once and does nothing more."""
 
     def __init__(
-        self,
-        settings: Mapping[str, Any],
-        folder: Path,
-        manifest: Mapping[str, Any],
-        config: Mapping[str, Any],
+        self, folder: Path, manifest: Mapping[str, Any], config: Mapping[str, Any]
     ) -> None:
-        self._active = settings["mode"] != "disabled"
-        if not self._active:
-            return
-        self._settings, self._folder = settings, folder
-        self._manifest, self._config = manifest, config
+        self._folder, self._manifest, self._config = folder, manifest, config
+        self._active = True
         self._run: Any = None
         self._calls: queue.SimpleQueue[Callable[[], object] | None] = queue.SimpleQueue()
         self._may_warn = threading.Lock()
@@ -50,9 +43,8 @@ class WandbMirror:
         started.wait(_START_SECONDS)
 
     def log(self, row: Mapping[str, float], per_node: Mapping[str, list[float]]) -> None:
-        if self._active:
-            values = {**row, **_node_curves(per_node)}
-            self._submit(lambda: self._run.log(values))
+        values = {**row, **_node_curves(per_node)}
+        self._submit(lambda: self._run.log(values))
 
     def log_samples(self, step: int, png: Path) -> None:
         self._submit(partial(self._log_picture, "samples", str(png), step=step))
@@ -65,7 +57,6 @@ class WandbMirror:
             self._thread.join(_FINISH_SECONDS)
             if self._thread.is_alive():
                 self._give_up(f"it did not finish within {_FINISH_SECONDS:g} seconds")
-            self._active = False
 
     def _submit(self, call: Callable[[], object]) -> None:
         if self._active:
@@ -98,12 +89,13 @@ class WandbMirror:
         import wandb
 
         wandb.setup(wandb.Settings(silent=True))
-        if self._settings["mode"] == "online" and not wandb.login(prompt=False, verify=False):
+        mode = self._config["wandb"]["mode"]
+        if mode == "online" and not wandb.login(prompt=False, verify=False):
             raise PermissionError("not logged in; run `wandb login`, or set wandb.mode=offline")
         self._run = wandb.init(
-            **_identity(self._settings, self._manifest, self._config),
+            **_identity(self._manifest, self._config),
             dir=str(self._folder),
-            mode=self._settings["mode"],
+            mode=mode,
             reinit="create_new",
             settings=wandb.Settings(
                 console="off",
@@ -143,10 +135,9 @@ class WandbMirror:
         run.finish(exit_code=0 if summary is not None else 1)
 
 
-def _identity(
-    settings: Mapping[str, Any], manifest: Mapping[str, Any], config: Mapping[str, Any]
-) -> dict[str, Any]:
+def _identity(manifest: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments of `wandb.init` that say which run this is."""
+    settings = config["wandb"]
     tags = settings.get("tags") or []
     overrides = [item for item in manifest["overrides"] if not item.startswith(("wandb.", "out="))]
     identity = {
@@ -170,7 +161,7 @@ def _node_curves(per_node: Mapping[str, list[float]]) -> dict[str, float]:
     """Curves for a few evenly spaced nodes, and the envelope of all of them."""
     curves: dict[str, float] = {}
     for name, values in per_node.items():
-        if isinstance(values, list) and values:
+        if values:
             count = min(len(values), _MOST_NODE_CURVES)
             shown = np.linspace(0, len(values) - 1, count).round().astype(int)
             curves |= {f"node_{name}/{node}": values[node] for node in shown}
