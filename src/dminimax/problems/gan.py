@@ -66,7 +66,7 @@ class GAN(Problem):
         self._cost = softplus if objective == "logistic" else torch.positive
         self._penalty_dims = (1, 2, 3) if penalty_norm == "image" else (1,)
         self._scores, self._score_samples = scores, score_samples
-        self._classifier, self._classifier_weights = classifier, classifier_weights
+        self._classifier, self._weights = classifier, classifier_weights
         self._scorer: Scorer | None = None
 
     def loss(self, batch: Sequence[Tensor], players: str = "xy") -> tuple[Tensor, Tensor]:
@@ -95,18 +95,15 @@ class GAN(Problem):
         self, batches: Iterable[Sequence[Tensor]], *, total: Callable[[Tensor], Tensor]
     ) -> None:
         """Load or train the network that scores the samples."""
-        device = self.x[1].weight.device
+        shape, counts, device = self._shape, self._class_counts, self.x[1].weight.device
         if self._scores == "inception":
-            self._scorer = InceptionScorer(self._shape, device)
-        elif self._classifier is not None:
-            classes = len(self._class_counts)
-            named = load_classifier(
-                self._classifier, self._classifier_weights, self._shape, classes
-            )
-            self._scorer = ClassifierScorer(named, self._shape, device)
+            self._scorer = InceptionScorer(shape, device)
         elif self._scores == "classifier":
-            trained = train_classifier(batches, self._shape, self._class_counts, total)
-            self._scorer = ClassifierScorer(trained, self._shape, device)
+            if self._classifier is None:
+                network = train_classifier(batches, shape, counts, total)
+            else:
+                network = load_classifier(self._classifier, self._weights, shape, len(counts))
+            self._scorer = ClassifierScorer(network, shape, device)
 
     def tally(self, batches: Iterable[Sequence[Tensor]]) -> dict[str, Tensor]:
         if self._scores == "none":

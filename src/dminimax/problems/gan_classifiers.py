@@ -4,10 +4,12 @@ import pickle
 import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from dminimax.errors import OptionError
 from dminimax.problems.models import build_model
@@ -86,13 +88,14 @@ def train_classifier(
         network = nn.Sequential(
             build_model("cnn", small, _FEATURES), nn.ELU(), nn.Linear(_FEATURES, len(class_counts))
         )
-        parameters = list(network.parameters())
-        optimizer = torch.optim.Adam(parameters)
+        optimizer = torch.optim.Adam(network.parameters())
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=_STEPS)
         for _ in range(_STEPS):
             drawn = torch.randint(len(labels), (_BATCH,))
-            loss = share * cross_entropy(network(images[drawn]), labels[drawn])
-            _set_total_gradient(loss, parameters, total)
+            optimizer.zero_grad()
+            (share * cross_entropy(network(images[drawn]), labels[drawn])).backward()
+            gradients: list[Any] = [each.grad for each in network.parameters()]
+            vector_to_parameters(total(parameters_to_vector(gradients)), gradients)
             optimizer.step()
             schedule.step()
     return nn.Sequential(shrink, network)
@@ -111,15 +114,6 @@ def _subsample(
         images.append(shrink(batch[0].cpu()[kept]))
         labels.append(batch[1].cpu()[kept])
     return torch.cat(images), torch.cat(labels)
-
-
-def _set_total_gradient(
-    loss: Tensor, parameters: list[nn.Parameter], total: Callable[[Tensor], Tensor]
-) -> None:
-    flat = total(torch.cat([part.flatten() for part in torch.autograd.grad(loss, parameters)]))
-    parts = flat.split([parameter.numel() for parameter in parameters])
-    for parameter, part in zip(parameters, parts, strict=True):
-        parameter.grad = part.view_as(parameter)
 
 
 @contextmanager
