@@ -73,12 +73,7 @@ class Records:
 
     def rewind(self, step: int) -> None:
         """Drop what was written after this step."""
-        run = read_run(self._out)
-        logs = (run.metrics, run.read_node_metrics())
-        kept = [[row for row in rows if row["step"] <= step] for rows in logs]
-        self.last_row, self.row_count = kept[0][-1] if kept[0] else {}, len(kept[0])
-        for name, rows in zip(_LOGS, kept, strict=True):
-            write_whole(self._out / name, "".join(json.dumps(row) + "\n" for row in rows).encode())
+        self._drop_rows_after(step)
         pictures = self._out.glob("samples/step-*.png")
         later = [path for path in pictures if path.name > f"step-{step:08d}.png"]
         for path in (self._out / "summary.json", *later, *self._out.glob(".*.partial")):
@@ -92,7 +87,7 @@ class Records:
             if not is_final:
                 return
             row = row | {"loss": loss} if (loss := self.last_row.get("loss")) is not None else row
-            self.rewind(int(row["step"]) - 1)
+            self._drop_rows_after(int(row["step"]) - 1)  # its samples are saved already
         self._add_running_mean(row)
         self.row_count += 1
         self.last_row = {name: _finite_or_none(value) for name, value in row.items()}
@@ -144,6 +139,14 @@ class Records:
             for name in ("config.yaml", "run.json"):
                 (self._out / name).unlink(missing_ok=True)
         self._lock.release()
+
+    def _drop_rows_after(self, step: int) -> None:
+        run = read_run(self._out)
+        logs = (run.metrics, run.read_node_metrics())
+        kept = [[row for row in rows if row["step"] <= step] for rows in logs]
+        self.last_row, self.row_count = kept[0][-1] if kept[0] else {}, len(kept[0])
+        for name, rows in zip(_LOGS, kept, strict=True):
+            write_whole(self._out / name, "".join(json.dumps(row) + "\n" for row in rows).encode())
 
     def _append(self, name: str, row: Mapping[str, Any]) -> None:
         with writing(path := self._out / name), path.open("a") as file:
