@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -185,3 +186,11 @@ def test_evaluate_gives_the_best_model_the_state_of_its_own_step(tmp_path):
         assert json.loads(output.splitlines()[-1]) == {"off": off}
     with pytest.raises(dm.DminimaxError, match=r"has no answer\(inputs\) method"):
         dm.predict("run", torch.zeros(1, 3))
+
+
+def test_evaluate_warns_if_the_state_beside_the_players_is_gone(tmp_path):
+    for problem, is_lost in ((toys.Timed, True), (toys.Linear, False)):
+        dm.train(problem, toys.blobs, steps=2, nodes=2, out=problem.__name__)
+        shutil.rmtree(Path(problem.__name__, "checkpoints"))
+        output = dminimax(tmp_path, "evaluate", problem.__name__).output
+        assert ("only the players are restored" in output) == is_lost

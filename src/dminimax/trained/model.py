@@ -146,6 +146,8 @@ class TrainedModel:
             _logger.warning("only the players are restored: %s", error)
             return
         if not files:
+            if any(key.partition(".")[0] not in ("x", "y") for key in problem.state_dict()):
+                _logger.warning("only the players are restored: the run has no checkpoint")
             return
         state = files[0]["state"]
         own = next(iter(state["nodes"].values()))["problem"]["state"]
