@@ -129,7 +129,7 @@ class Network:
         atexit.register(self.close)
         self.hosted, self._plans = self.group.hosted, Plans(self.group)
         # With keys, a run that one site has begun may be joined by others.
-        self._stays_alone = self.nodes == 1 and not (roster and roster.register.keys)
+        self.stays_alone = self.nodes == 1 and not (roster and roster.register.keys)
         self.processes.name_of = self.group.placement.name
 
     @property
@@ -162,7 +162,7 @@ class Network:
             return transport.all_reduce(own).div_(self.nodes * self.procs_per_node)
 
         is_averaged = self.graph.averages_gradients or sums_gradients
-        if is_averaged or self._stays_alone:
+        if is_averaged or self.stays_alone:
             mean = partial(relays.mean, last_tag(number)) if sums_gradients else all_reduce
             average = partial(self._average, mean) if is_averaged else None
             exact = options.model_copy(update={"wire": "exact"})

@@ -108,19 +108,27 @@ def test_a_site_is_added_and_another_expelled(tmp_path):
     assert np.linalg.norm(found - right) < np.linalg.norm(other - right) / 10
 
 
-@pytest.mark.parametrize("links", ["fast", "slow"])
-def test_a_site_that_began_alone_trains_with_one_that_is_added(tmp_path, links):
+class OwnSGD(torch.optim.SGD):
+    """Not known to be safe under gossip, so the nodes sum their gradients."""
+
+
+@pytest.mark.parametrize(("links", "is_summed"), [("fast", False), ("slow", False), ("fast", True)])
+def test_a_site_that_began_alone_trains_with_one_that_is_added(tmp_path, links, is_summed):
     """Node k is drawn to the point k."""
     names = [Identity.create(tmp_path / f"{node}.key").fingerprint for node in range(2)]
     lines = [" ".join(line) for line in zip(free_addresses(2), names, strict=True)]
     (file := tmp_path / "peers.txt").write_text(lines[0])
-    last_steps = [5000]
+    last_steps, sums = [5000], []
 
     def train(node):
         key, x = tmp_path / f"{node}.key", torch.zeros(1, requires_grad=True)
         network = dm.Network(dm.graphs.ring(), peers=file, key=key, links=links)
         with contextlib.closing(network):
-            optimizer = dm.Minimax(x, None, dm.methods.gt_gda(0.1), network)
+            if is_summed:
+                optimizer = dm.Minimax.from_optimizers(OwnSGD([x], 0.1), None, network)
+            else:
+                optimizer = dm.Minimax(x, None, dm.methods.gt_gda(0.1), network)
+            sums.append(optimizer._engine._sums_gradients)
             if node == 0:
                 file.write_text("\n".join(lines))
             else:
@@ -135,6 +143,7 @@ def test_a_site_that_began_alone_trains_with_one_that_is_added(tmp_path, links):
         founder = pool.submit(train, 0)
         wait_until(lambda: names[1] in file.read_text())
         assert [train(1), founder.result()] == pytest.approx([0.5, 0.5], abs=1e-3)
+    assert sums == [is_summed] * 2
 
 
 class Pair(contextlib.ExitStack):

@@ -58,7 +58,9 @@ class Engine:
         self.param_groups = [*players.groups["x"], *players.groups["y"]]
         self._projections = projections
         network.options.check_method(method.second_point)
-        self._sums_gradients = sums_gradients(method, network.options, network.graph)
+        terms = method, network.options, network.graph
+        self._is_unsafe = not network.stays_alone and gossips_unsafely(*terms)
+        self._sums_gradients = self._is_unsafe and sums_gradients(*terms)
         for name, each in projections.items():
             if each is not None and not callable(each):
                 raise DminimaxError(f"project_{name} must be a set or a function, not {each!r}")
@@ -155,8 +157,7 @@ class Engine:
 
     def load(self, state: Any) -> None:
         """Of any release."""
-        was_unsafe = gossips_unsafely(self.method, self.network.options, self.network.graph)
-        self.state.load(in_current_format(state, was_unsafe=was_unsafe))
+        self.state.load(in_current_format(state, was_unsafe=self._is_unsafe))
 
     @contextlib.contextmanager
     def holding(self, means: dict[str, Tensor], others: Buffers | None = None) -> Iterator[None]:
@@ -169,7 +170,7 @@ class Engine:
                 for target in (model, others):
                     target.write({name: mean.expand_as(own[name]) for name, mean in means.items()})
                 means.clear()  # a model's worth of memory, which evaluation may want
-                if self.network.nodes > 1 and not self.players.stacked:
+                if not (self.network.stays_alone or self.players.stacked):
                     renew_singular_vectors([*model.buffers.modules, *others.modules])
             yield
         finally:

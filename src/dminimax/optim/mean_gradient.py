@@ -15,7 +15,7 @@ from dminimax.methods.torch_optimizers import TorchOptimizer
 
 def gossips_unsafely(method: Method, options: GossipOptions, graph: Graph) -> bool:
     """If each node were to step along its own gradient."""
-    gossips = graph.size > 1 and not graph.averages_gradients and not options.rank
+    gossips = not graph.averages_gradients and not options.rank
     return gossips and any(method.of(player).needs_mean_gradient for player in "xy")
 
 

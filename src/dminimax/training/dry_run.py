@@ -63,7 +63,8 @@ def _labels(job: Job) -> str:
 
 def _costs(job: Job) -> str:
     options = GossipOptions(**job.config["network"])
-    is_averaged = job.graph.averages_gradients or sums_gradients(job.method, options, job.graph)
+    is_summed = job.graph.size > 1 and sums_gradients(job.method, options, job.graph)
+    is_averaged = job.graph.averages_gradients or is_summed
     gossip = Rehearsal(options, job.graph, is_averaged=is_averaged)
     executor, activations = _rehearse(job, gossip)
     players = executor.model.players.values()
