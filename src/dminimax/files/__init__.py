@@ -1,1 +1,1 @@
-"""Reading the tables that people save, for data and for graphs alike."""
+"""Reading the tables that people save, and writing files whole."""

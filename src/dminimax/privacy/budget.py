@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from dminimax.errors import DminimaxError
+from dminimax.files.storage import read_whole, write_whole
 from dminimax.privacy import accountant, entropy
-from dminimax.runs.storage import read_whole, write_whole
 
 _RESERVED_SHARE = 0.01  # of the steps, which a crash may cost beside those that it drops
 

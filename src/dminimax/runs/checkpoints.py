@@ -16,7 +16,7 @@ from typing import Any
 
 from dminimax.comm.processes import Processes
 from dminimax.errors import DminimaxError, LostContact
-from dminimax.runs.storage import deserialize, read_whole, serialize, write_whole
+from dminimax.files.storage import deserialize, read_whole, serialize, write_whole
 
 FORMAT = 3
 _STEP_FOLDER = re.compile(r"step-(\d+)")

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from dminimax.errors import DminimaxError
+from dminimax.files.storage import writing
 from dminimax.optim.migrations import is_retired, with_current_names
-from dminimax.runs.storage import writing
 
 _RESULTS = ("config.yaml", "metrics.jsonl", "nodes.jsonl", "summary.json", "model.pt", "best.pt")
 _RATE = re.compile(r"[xy]'s lr|method\.([xy]\.)?lr(_[xy])?")

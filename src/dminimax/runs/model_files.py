@@ -14,9 +14,9 @@ from torch import Tensor
 
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, first_line
+from dminimax.files.storage import deserialize, read_whole
 from dminimax.reporting.run_folder import SITES, RunFolder, read_run
 from dminimax.runs.lock import has_begun
-from dminimax.runs.storage import deserialize, read_whole
 
 Players = dict[str, dict[str, Tensor]]
 """{"x": state_dict, "y": state_dict}. A bare parameter has the one key "value"."""

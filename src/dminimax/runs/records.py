@@ -14,6 +14,7 @@ import yaml
 from torch import Tensor
 
 from dminimax.errors import DminimaxError
+from dminimax.files.storage import deserialize, read_whole, serialize, write_whole, writing
 from dminimax.reporting.run_folder import FORMAT, SITES, RunFolder, read_run
 from dminimax.runs.lock import (
     Lock,
@@ -22,7 +23,6 @@ from dminimax.runs.lock import (
     refuse_existing_run,
     refuse_foreign_files,
 )
-from dminimax.runs.storage import deserialize, read_whole, serialize, write_whole, writing
 from dminimax.runs.wandb_mirror import WandbMirror
 
 CENSUS_FILE = "census.pt"

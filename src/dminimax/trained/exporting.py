@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 
 from dminimax.errors import DminimaxError
+from dminimax.files.storage import serialize, write_whole, writing
 from dminimax.runs.model_files import BEST_FILE, SavedModel
-from dminimax.runs.storage import serialize, write_whole, writing
 from dminimax.trained.library_folders import write_folder
 from dminimax.trained.model import TrainedModel
 from dminimax.training.weights import plain_players

@@ -19,11 +19,11 @@ from dminimax.data.new_data import READING_OPTIONS, Unlabelled
 from dminimax.data.samples import Samples
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, options_of, require_one_of
+from dminimax.files.storage import replacing
 from dminimax.launch.from_python import config_of
 from dminimax.problem import Problem, in_eval_mode
 from dminimax.problems import AUC
 from dminimax.reporting.table_files import inert
-from dminimax.runs.storage import replacing
 from dminimax.trained.model import TrainedModel
 from dminimax.training.feed import Feed
 

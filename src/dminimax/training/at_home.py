@@ -16,13 +16,13 @@ from dminimax.comm.processes import Processes
 from dminimax.data.census import members_facts
 from dminimax.data.samples import Samples
 from dminimax.errors import DminimaxError, OptionError
+from dminimax.files.storage import read_whole, serialize, write_whole
 from dminimax.graphs import ring
 from dminimax.network import Network
 from dminimax.problem import Problem
 from dminimax.problems import AUC, Fair, LanguageModel
 from dminimax.reporting.run_folder import SITES
 from dminimax.runs.model_files import SavedModel, as_model, local_file, model_file, read_model
-from dminimax.runs.storage import read_whole, serialize, write_whole
 from dminimax.training.feed import Feed
 from dminimax.training.gains import RowScores, gain, has_lower_loss, row_scores
 from dminimax.training.job import Job

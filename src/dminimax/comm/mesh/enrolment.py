@@ -14,6 +14,7 @@ from dminimax.comm.mesh.identity import Identity
 from dminimax.comm.mesh.port import Unlisted
 from dminimax.comm.mesh.probes import Answer, ask, probing
 from dminimax.errors import DminimaxError
+from dminimax.files.storage import write_whole
 
 _logger = logging.getLogger(__name__)
 
@@ -25,13 +26,7 @@ class Register(NamedTuple):
     founders: int
 
     def save(self, file: Path) -> None:
-        content = json.dumps({"format": 1, **self._asdict()}, indent=1)
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            (partial := file.with_name(f".{file.name}")).write_text(content)
-            partial.replace(file)
-        except OSError as error:
-            raise DminimaxError(f"cannot write {file}: {error.strerror}") from error
+        write_whole(file, json.dumps({"format": 1, **self._asdict()}, indent=1).encode())
 
 
 def saved_register(file: Path | None) -> Register | None:
