@@ -129,10 +129,11 @@ def model(run):
     return {f"{name}.{key}": value for name in "xy" for key, value in players[name].items()}
 
 
-def assert_same_run(run, reference, tolerance=0.0):
+def assert_same_run(run, reference, tolerance=0.0, new=()):
+    """`new` has the metrics that the reference's release did not log."""
     torch.testing.assert_close(model(run), model(reference), rtol=tolerance, atol=tolerance)
     expected = [pytest.approx(row, rel=tolerance, abs=tolerance) for row in rows(reference)]
-    assert rows(run) == expected
+    assert [{k: v for k, v in row.items() if k not in new} for row in rows(run)] == expected
 
 
 def contents(folder):

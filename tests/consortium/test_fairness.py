@@ -64,9 +64,9 @@ def test_the_best_model_is_one_that_keeps_the_constraint(people):
     keys = {"steps": 300, "eval_every": 10, "gradient_samples": 0, "best": True, "nodes": 2}
     keys |= {"method": dm.methods.dgda(0.3, 0.2), "batch_size": 128}
     summary = dm.train({"name": "fair", "slack": 0.05}, data, out="run", **keys)
-    log = pd.read_json("run/metrics.jsonl", lines=True).set_index("step")
+    log = pd.read_json("run/metrics.jsonl", lines=True).set_index("step").drop(0)
     assert log.training_gap[log.validation_accuracy.idxmax()] > 0.2
-    assert summary["best_step"] == log[log.training_gap <= 0.06].validation_accuracy.idxmax() > 0
+    assert summary["best_step"] == log[log.training_gap <= 0.06].validation_accuracy.idxmax()
 
 
 def test_a_missed_constraint_is_said(people):

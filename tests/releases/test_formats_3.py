@@ -38,7 +38,7 @@ def test_sites_resume(frozen):
         sites.start_all().finish()
         for node in range(2):
             assert "after step 3" in sites.log(node)
-            assert_same_run(sites.out(node), frozen / f"site{node}", 1e-9)
+            assert_same_run(sites.out(node), frozen / f"site{node}", 1e-9, new=["training_gap"])
 
 
 def test_the_spent_epsilon_is_read(frozen):

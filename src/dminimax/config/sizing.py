@@ -12,7 +12,7 @@ _FEWEST_FOR_LARGE = 2000
 _SMALL = {"model": "shallow_mlp", "width": 32, "l2": 6.0}
 _LARGE = {"model": "mlp", "width": 128, "l2": 4.0}
 _PASSES, _FEWEST_STEPS, _MOST_STEPS = 50, 600, 5000
-_ETA = 12.0
+_ETA = 3.0
 
 
 def options_for(encoding: Encoding, rows: int, weighed_nodes: int) -> dict[str, Any]:

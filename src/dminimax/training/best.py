@@ -30,6 +30,8 @@ class Best:
     has_validation: bool
     most_gap: float | None = None
     """Of `fair`. A model that is further beyond it is worse, whatever its metric."""
+    is_warm: bool = False
+    """Whether the model of step 0 is trained. Otherwise its gap is no merit."""
     step: int | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     players: Players = field(default_factory=dict)
@@ -43,6 +45,11 @@ class Best:
     @property
     def is_out_of_patience(self) -> bool:
         return self.patience is not None and self.misses >= self.patience
+
+    def needs_scoring(self, members: list[int] | None) -> bool:
+        """Scores over other nodes cannot be compared, and an earlier release's have no gap."""
+        lacks_gap = self.most_gap is not None and "training_gap" not in self.metrics
+        return self.scored_by != members or lacks_gap
 
     def consider(
         self,
@@ -58,9 +65,9 @@ class Best:
         """
         metric, sign = self._metric([*measured, "loss"])
         value, record = sign * row.get(metric, math.nan), sign * self.metrics.get(metric, math.nan)
-        ours = -self._excess(row), value
+        ours = -self._excess(row["step"], row), value
         if value > -math.inf and (
-            math.isnan(record) or ours > (-self._excess(self.metrics), record)
+            math.isnan(record) or ours > (-self._excess(self.step, self.metrics), record)
         ):
             self.metrics = {name: row[name] for name in (*measured, metric)}
             self.step, self.players, self.misses = int(row["step"]), players(), 0
@@ -73,7 +80,7 @@ class Best:
         return {f"best_{name}": value for name, value in found.items()}
 
     def save(self) -> dict[str, Any]:
-        settings = ("wish", "patience", "has_validation", "most_gap")
+        settings = ("wish", "patience", "has_validation", "most_gap", "is_warm")
         return {key: value for key, value in vars(self).items() if key not in settings}
 
     def load(self, saved: Mapping[str, Any]) -> None:
@@ -82,8 +89,8 @@ class Best:
     def mark(self) -> object:
         return self.step, self.misses, self.scored_by
 
-    def _excess(self, metrics: Mapping[str, float]) -> float:
-        gap = metrics.get("training_gap", math.inf)
+    def _excess(self, step: float | None, metrics: Mapping[str, float]) -> float:
+        gap = metrics.get("training_gap", 0) if step or self.is_warm else math.inf
         return 0 if self.most_gap is None else max(gap - self.most_gap, 0)
 
     def _metric(self, known: Collection[str]) -> tuple[str, int]:

@@ -69,9 +69,7 @@ def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
         measured |= {} if trainer.job.budget else stationarity.gradient_norms(hosted, group)
         if evaluate:
             measured |= trainer.scorer.held_out()
-        # An untrained model may well keep the constraint, and must not be the best for that.
-        may_be_best = trainer.best and (trainer.step or trainer.job.settings.init_from is not None)
-        if isinstance(hosted.first, Fair) and (trainer.is_over or (evaluate and may_be_best)):
+        if isinstance(hosted.first, Fair) and (trainer.is_over or (evaluate and trainer.best)):
             on_training = trainer.scorer.score("train")
             if (name := f"{hosted.first.constraint}_difference") in on_training:
                 measured["training_gap"] = on_training[name]
@@ -81,10 +79,9 @@ def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
 def _consider(
     trainer: Trainer, best: Best, row: dict[str, float], measured: dict[str, float]
 ) -> None:
-    """Scores over different nodes cannot be compared, so the best model is first scored anew."""
     problem, processes, members = trainer.hosted.first, trainer.processes, trainer.hosted.members
     current, output = None, trainer.calibrate()
-    if best.scored_by != members and (players := processes.gather(best.players)[0]):
+    if players := processes.gather(best.players if best.needs_scoring(members) else {})[0]:
         current = trained_players(problem)
         with state_kept([problem]):
             whole = plain_players(problem)  # the best may lack what is frozen

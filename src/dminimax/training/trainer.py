@@ -55,6 +55,7 @@ class Trainer:
             self.best = Best(settings.best, settings.patience, settings.validation is not None)
             if isinstance(job.first, Fair):
                 self.best.most_gap = job.first.most_gap
+                self.best.is_warm = settings.init_from is not None
         self._beside_best: dict[str, Any] = {}
         self.ema = MovingAverage(settings.ema, job.problems) if settings.ema else None
         is_sketched = bool(job.network.options.rank)
