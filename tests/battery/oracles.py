@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import brentq, minimize
 from scipy.special import expit
 
-SIZES, ETA, SLACK = (60, 30, 60), 2.0, 0.03
+SIZES, ETA, SITES_ETA, SLACK = (60, 30, 60), 2.0, 0.5, 0.03
 
 
 @cache
@@ -25,6 +25,7 @@ def shard(node):
 
 def solve(problem, nodes, weighting):
     inputs, labels, groups = map(np.concatenate, zip(*map(shard, nodes), strict=True))
+    sites = np.repeat(nodes, [SIZES[node] for node in nodes])
     weights = np.concatenate([np.full(SIZES[node], 1 / SIZES[node]) for node in nodes])
     weights = np.ones_like(weights) if weighting == "samples" else weights
 
@@ -48,8 +49,14 @@ def solve(problem, nodes, weighting):
         pairs = np.outer(weights * labels, weights * (1 - labels))
         return np.average((1 - scores[:, None] + scores) ** 2, weights=pairs)
 
+    def worst_site(model):
+        """While y is inside the simplex, its best value adds the variance of the sites' losses."""
+        own = np.array([mean(losses(margins(model)), sites == node) for node in nodes])
+        return own.mean() + np.square(own - own.mean()).sum() / 4 / SITES_ETA
+
     def gap(rates):
-        return mean(rates, groups == 1) - mean(rates, groups == 0)
+        counted = labels if problem == "equal_opportunity" else 1
+        return mean(rates, counted * (groups == 1)) - mean(rates, counted * (groups == 0))
 
     def priced(price):
         return _least(lambda w: mean(losses(margins(w))) + price * gap(expit(margins(w))), 3)
@@ -59,11 +66,10 @@ def solve(problem, nodes, weighting):
 
     if problem == "group_dro":
         return _least(lambda z: z[3], 4, below_bound)[:3]
-    if (
-        problem == "fair"
-    ):  # at the price on the chances' gap that brings the decisions' to the slack
+    if problem in ("fair", "equal_opportunity"):
+        # At the price on the chances' gap that brings the decisions' to the slack.
         return priced(brentq(lambda price: gap(margins(priced(price)) > 0) - SLACK, 0, 2))
-    return _least({"robust": robust, "auc": pairwise}[problem], 3)
+    return _least({"robust": robust, "auc": pairwise, "worst_site": worst_site}[problem], 3)
 
 
 def _least(objective, size, at_least_zero=None):

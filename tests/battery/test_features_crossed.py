@@ -4,16 +4,21 @@ To add a feature, add an axis or a value to AXES, and its words or its events to
 """
 
 import itertools
+import json
 import random
 import signal
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from battery import oracles
-from commands import model, train
+from commands import FIXTURES, model, train
+from scipy.special import logit
 from sites import KeyedSites, Sites
+from sklearn.metrics import roc_auc_score
 
+import dminimax as dm
 from dminimax.problems.quadratic import _draw_quadratic
 
 PROBLEMS = {
@@ -21,8 +26,12 @@ PROBLEMS = {
     "robust": f"braked.Robust problem.eta={oracles.ETA} problem.attack_steps=0",
     "auc": "braked.AUC",
     "fair": f"braked.Fair problem.slack={oracles.SLACK}",
+    "equal_opportunity": f"braked.Fair problem.slack={oracles.SLACK} "
+    "problem.constraint=equal_opportunity",
     "group_dro": "braked.GroupDRO",
+    "worst_site": f"braked.GroupDRO problem.groups=nodes problem.eta={oracles.SITES_ETA}",
 }
+KINDS = {"equal_opportunity": "fair", "worst_site": "group_dro"}
 # One of each family of rule, estimator and order, with lr_x and lr_y by problem. Adam's momentum
 # would make the games rotate.
 METHODS = {
@@ -39,6 +48,7 @@ METHODS = {
     },
     "extragradient": {"quadratic": (0.2, 0.2), "auc": (1.5, 1.5), "others": (0.7, 0.7)},
     "dm_hsgd": {"quadratic": (0.1, 0.1), "auc": (2, 2), "others": (0.5, 0.5)},
+    "auto lr_schedule=linear": {},
 }
 AXES = {
     "problem": list(PROBLEMS),
@@ -47,6 +57,12 @@ AXES = {
     "resume": ["unbroken", "resumed"],
     "weighting": ["equal", "samples"],
     "recipe": ["", "ema=0.8 best=min:grad_norm_sq", "network.wire=int8", "links=slow"],
+    "data": ["tensors", "tables"],
+    "afterwards": ["", "alone=true"],
+}
+SOURCES = {
+    "tensors": "data._target_=braked.samples +data.path={node}.pt",
+    "tables": "data=table data.path={node}.csv data.test_path={node}.csv",
 }
 STEPS = 700
 
@@ -55,10 +71,19 @@ def pairs_in(case):
     return set(itertools.combinations(case.items(), 2))
 
 
+def is_allowed(case):
+    """Without what is refused, and what has no solution that the oracles know."""
+    if case["problem"] == "quadratic":
+        return case["data"] == "tensors" and not case["afterwards"]
+    if case["problem"] == "robust":  # its perturbation would be in the scaled columns' units
+        return case["data"] == "tensors"
+    return case["problem"] != "worst_site" or case["weighting"] == "equal"
+
+
 def pairwise_cases():
     everything = [dict(zip(AXES, each, strict=True)) for each in itertools.product(*AXES.values())]
     random.Random(0).shuffle(everything)
-    candidates = [(case, pairs_in(case)) for case in everything]
+    candidates = [(case, pairs_in(case)) for case in filter(is_allowed, everything)]
     missing = set().union(*(pairs for _, pairs in candidates))
     while missing:
         case, pairs = max(candidates, key=lambda each: len(each[1] & missing))
@@ -71,14 +96,17 @@ QUICK = next(case for case in CASES if (case["group"], case["problem"]) == ("a d
 
 
 def words_of(case):
-    lr_x, lr_y = (stepsizes := METHODS[case["method"]]).get(case["problem"], stepsizes["others"])
-    words = f"""problem={case["problem"]} problem._target_={PROBLEMS[case["problem"]]}
-        method={case["method"]} method.lr_x={lr_x} method.lr_y={lr_y} {case["recipe"]}
-        weighting={case["weighting"]} dtype=float64 steps={STEPS}
-        log_every=5 eval_every=10 checkpoint_every=20"""
-    if case["problem"] != "quadratic":  # a batch is whole epochs, so no gradient is noisy
-        words += """ data._target_=braked.samples +data.path={node}.pt partition=local
-            problem.model=linear batch_size=60"""
+    kind, stepsizes = KINDS.get(case["problem"], case["problem"]), METHODS[case["method"]]
+    words = f"""problem={kind} problem._target_={PROBLEMS[case["problem"]]} method={case["method"]}
+        {case["recipe"]} {case["afterwards"]} weighting={case["weighting"]} dtype=float64
+        steps={STEPS} log_every=5 eval_every=10 checkpoint_every=20"""
+    if stepsizes:
+        words += " method.lr_x={} method.lr_y={}".format(*stepsizes.get(kind, stepsizes["others"]))
+    if kind != "quadratic":  # a batch is whole epochs, so no gradient is noisy
+        words += " partition=local problem.model=linear batch_size=60 "
+        words += SOURCES[case["data"]]
+    if case["data"] == "tables":
+        words += " data.ignore=group" if case["problem"] == "worst_site" else " data.group=group"
     return words.split()
 
 
@@ -120,8 +148,8 @@ def play(case, folder):
 def play_with_keys(case, folder, words):
     """Nodes 0 and 2 open no port. Node 2 is added where the problem has a share for it, and node 0
     is then expelled."""
-    first = [0, 1, 2] if case["problem"] == "quadratic" else [0, 1]
-    if case["problem"] == "auc":
+    first = [0, 1, 2] if case["problem"] in ("quadratic", "worst_site") else [0, 1]
+    if case["problem"] == "auc" and METHODS[case["method"]]:
         # The founders' solution lies where the sigmoid is flat, and the way back is long.
         lr_x = 4 * METHODS[case["method"]]["auc"][0]
         words = [*words, f"method.lr_x={lr_x}", "warmup=1200", f"steps={4 * STEPS}"]
@@ -160,7 +188,17 @@ def reached(case, run):
         return torch.cat([*values.values()]).numpy()
     weight, bias = (next(v for k, v in values.items() if k.endswith(n)) for n in ("weight", "bias"))
     rows = torch.column_stack([weight, bias])
-    return (rows[0] if len(rows) == 1 else rows[1] - rows[0]).numpy()
+    margin = (rows[0] if len(rows) == 1 else rows[1] - rows[0]).numpy()
+    if case["data"] == "tensors":
+        return margin
+    table = json.loads((run / "run.json").read_text())["standardisation"]
+    slopes = margin[:2] / table["scale"]
+    margin = np.append(slopes, margin[2] - slopes @ table["mean"])
+    if case["problem"] != "auc":  # whose probabilities are calibrated
+        rows = pd.DataFrame({"b": [0, 1, 0], "a": [1, 0, 0]})
+        chances = dm.predict(run, rows).probability_1.to_numpy()
+        assert logit(chances) == pytest.approx(np.append(slopes, 0) + margin[2], abs=1e-4)
+    return margin
 
 
 @pytest.mark.parametrize(
@@ -168,10 +206,22 @@ def reached(case, run):
     [pytest.param(case, marks=[] if case is QUICK else pytest.mark.slow) for case in CASES],
     ids=lambda case: "-".join(value.split("=")[0] for value in case.values() if value),
 )
-def test_a_run_ends_at_the_solution_of_its_live_nodes(tmp_path, case):
+def test_a_run_ends_at_the_solution_of_its_live_nodes(tmp_path, monkeypatch, case):
+    monkeypatch.syspath_prepend(FIXTURES)
     for node in range(3):
         torch.save([*map(torch.from_numpy, oracles.shard(node))], tmp_path / f"{node}.pt")
+        inputs, labels, groups = oracles.shard(node)
+        frame = pd.DataFrame(inputs, columns=["a", "b"]).assign(label=labels, group=groups)
+        frame.to_csv(tmp_path / f"{node}.csv", index=False)
     run, live = play(case, tmp_path)
     right, other = solution(case, live), solution(case, [0, 1, 2] if len(live) < 3 else [1, 2])
     error, apart = np.linalg.norm(reached(case, run) - right), np.linalg.norm(other - right)
     assert error < apart / 10, "it must be far nearer to this solution than to the other nodes'"
+    if case["afterwards"]:
+        (table,) = (run / "sites").glob("table-*.json")
+        row = json.loads(table.read_text())["sites"][0]
+        inputs, labels, _ = oracles.shard(row["node"])
+        margins = np.c_[inputs, np.ones(len(inputs))] @ reached(case, run)
+        own = np.mean((margins > 0) == labels)
+        own = roc_auc_score(labels, margins) if case["problem"] == "auc" else own
+        assert row["together"] == pytest.approx(own, abs=1e-3) and "alone" in row

@@ -14,6 +14,7 @@ from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
 import dminimax as dm
+from dminimax.problems import GroupDRO
 from dminimax.training.gains import RowScores, gain
 
 pytestmark = pytest.mark.usefixtures("in_tmp_path")
@@ -64,6 +65,16 @@ def test_groups_of_nodes_reach_the_least_worst_loss(keys):
     right = [np.mean((design(f, frames) @ margin() > 0) == f.label) for f in frames]
     assert summary["worst_group_accuracy"] == pytest.approx(min(right))
     assert dm.predict("run", frames[0]).prediction.eq(frames[0].label).mean() == right[0]
+
+
+def test_y_keeps_no_weight_for_a_site_that_has_left():
+    facts = {"shape": [2], "class_counts": [4, 4], "group_counts": [4, 4, 0]}
+    problem = GroupDRO(**facts, groups="nodes", eta=100, model="linear")
+    batch = torch.zeros(4, 2), torch.tensor([0, 1, 0, 1]), torch.tensor([0, 0, 1, 1])
+    for _ in range(30):
+        (slope,) = torch.autograd.grad(problem(batch), problem.y)
+        problem.y.data = problem.project_y((problem.y + slope / 400).detach())
+    assert problem.y.tolist() == pytest.approx([0.5, 0.5, 0], abs=1e-5)
 
 
 def test_l2_is_scikit_learns_penalty():

@@ -24,7 +24,11 @@ class WorstGroup(Problem):
 
     def weighted(self, losses: Tensor, groups: Tensor) -> Tensor:
         weights = (self.y * self.inverse_shares)[groups]
-        return (weights * losses).mean() - self._eta * (self.y - 1 / len(self.y)).square().sum()
+        if not self._eta:
+            return (weights * losses).mean()
+        present = self.inverse_shares.sign()  # or y would keep a share for a site that has left
+        distance = (self.y - present / present.sum()).square().sum()
+        return (weights * losses).mean() - self._eta * distance
 
     def tally_groups(self, parts: Iterable[tuple[Tensor, Tensor, Tensor]]) -> dict[str, Tensor]:
         """From each sample's group, its score, and how many it counts for."""
