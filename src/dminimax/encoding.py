@@ -20,6 +20,7 @@ class Standardisation(TypedDict):
     columns: Kinds
     units: NotRequired[dict[str, str]]
     missing: NotRequired[list[str]]
+    has_decimal_commas: NotRequired[bool]
 
 
 class Text(TypedDict):

@@ -148,7 +148,7 @@ def play(case, folder):
 def play_with_keys(case, folder, words):
     """Nodes 0 and 2 open no port. Node 2 is added where the problem has a share for it, and node 0
     is then expelled."""
-    first = [0, 1, 2] if case["problem"] in ("quadratic", "worst_site") else [0, 1]
+    first = [0, 1, 2] if case["problem"] == "quadratic" else [0, 1]
     if case["problem"] == "auc" and METHODS[case["method"]]:
         # The founders' solution lies where the sigmoid is flat, and the way back is long.
         lr_x = 4 * METHODS[case["method"]]["auc"][0]

@@ -75,6 +75,21 @@ def test_a_missed_constraint_is_said(people):
         dm.train("fair", data, method=dm.methods.dgda(0.3, 1e-6), steps=20, out="run")
 
 
+def test_a_sites_own_model_that_misses_it_is_noted_beside_that_site(people):
+    data, method = {"name": "table", "path": "t.csv", "group": "sex"}, dm.methods.dgda(0.3, 1e-6)
+    with pytest.warns(UserWarning, match="misses its constraint") as caught:
+        dm.train("fair", data, method=method, steps=20, nodes=2, alone=True, out="run")
+    assert sum("misses" in str(each.message) for each in caught) == 1
+    assert Path("run/sites/table-0.json").read_text().count("misses the constraint") == 2
+
+
+@pytest.mark.parametrize("problem", ["fair", "group_dro"])
+def test_groups_that_leave_every_row_in_one_are_refused(people, problem):
+    data = {"name": "table", "path": "t.csv", "group": "sex", "groups": {"w": "woman", "rest": "*"}}
+    with pytest.raises(dm.DminimaxError, match="all training rows are in the group 'rest'"):
+        dm.train(problem, data, out="run")
+
+
 @pytest.mark.slow
 def test_a_sweep_over_the_slack_ends_with_a_table_and_draws_the_trade_off(people):
     words = ["problem=fair", "data=table", "data.path=t.csv", "data.group=sex", "steps=2"]

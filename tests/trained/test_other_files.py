@@ -82,6 +82,7 @@ def test_a_feature_keeps_its_values_when_it_serves_as_the_groups():
     assert found["test_accuracy"] == pytest.approx(decisions.eq(frame.label).mean())
 
 
+@pytest.mark.slow
 def test_onnx_takes_numeric_categories_as_the_file_had_them():
     import onnxruntime
 

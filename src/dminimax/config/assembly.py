@@ -4,6 +4,7 @@ import contextlib
 import copy
 import hashlib
 import inspect
+import itertools
 import os
 import warnings
 from dataclasses import replace
@@ -22,11 +23,13 @@ from dminimax.config.description import Description
 from dminimax.config.failures import expected_failure
 from dminimax.config.recipe import Recipe
 from dminimax.data.census import MEMBERS_FACTS
+from dminimax.data.shards import Shards
 from dminimax.encoding import Encoding
 from dminimax.errors import DminimaxError, OptionError
 from dminimax.graphs import ring
 from dminimax.network import Network, local_device
 from dminimax.problem import Problem
+from dminimax.problems import Fair
 from dminimax.reporting.run_folder import read_run
 from dminimax.runs.checkpoints import has_checkpoint
 from dminimax.runs.lock import has_begun
@@ -128,6 +131,8 @@ def _job(
     with processes.sharing_errors():
         problems = _problems(recipe.problem, hosted[: 1 if sample else None], facts, device)
         first, checksum = problems[hosted[0]], None
+        if shards and not (sample or recipe.groups_are_nodes or has_checkpoint(out)):
+            _require_groups(shards, first)
         projections = {name: _projection(config, first, name) for name in "xy"}
         encoding = completed(shards.encoding, first) if shards else None
         if settings.init_from is not None and processes.rank == 0:  # the others take its values
@@ -167,6 +172,16 @@ def _job(
         overrides=overrides,
         identity=description.on_resume(),
     )
+
+
+def _require_groups(shards: Shards, problem: Problem) -> None:
+    """With all rows in one group, every gap would be 0 and the worst group would be the mean."""
+    names = shards.encoding.group_names or []
+    used = [*itertools.compress(names, shards.everybody["group_shares"])]
+    if len(used) == 1 and (names[1:] or isinstance(problem, Fair)):
+        raise DminimaxError(
+            f"all training rows are in the group {used[0]!r}; check data.group and data.groups"
+        )
 
 
 def choose_device(name: str) -> torch.device:

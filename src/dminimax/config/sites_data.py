@@ -1,7 +1,9 @@
 """A job's data, with the channels by which its sites agree on it."""
 
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,6 +22,15 @@ from dminimax.reporting.run_folder import RunFolder, read_run
 from dminimax.runs.checkpoints import has_checkpoint
 from dminimax.runs.lock import has_begun, refuse_existing_run
 from dminimax.runs.model_files import encoding_of
+
+_MOST_NEWCOMERS = 100
+
+
+def node_groups(config: Mapping[str, Any]) -> int:
+    """Under `problem.groups=nodes`. With keys, y has places for the sites that may be added."""
+    if config["problem"].get("groups") != "nodes":
+        return 0
+    return config["nodes"] + (0 if config.get("key") is None else _MOST_NEWCOMERS)
 
 
 def is_apart(recipe: Recipe) -> bool:
@@ -111,7 +122,7 @@ def _read(recipe: Recipe, hosted: range, channels: Channels) -> Shards:
         weighting=recipe.settings.weighting,
         validation=recipe.settings.validation,
         known=recipe.known,
-        groups_are_nodes=recipe.groups_are_nodes,
+        node_groups=node_groups(recipe.config),
         is_stratified=recipe.privacy.epsilon is None,
         channels=channels,
     )

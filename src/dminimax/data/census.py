@@ -81,13 +81,17 @@ def encoding_from(
     known: Encoding | None,
 ) -> tuple[Encoding, Encoding]:
     """The one to use, which may have a trained model's scales, and the one as measured."""
+    if table:
+        table = {**table, "units": schema.units, "missing": schema.missing}
+        if schema.has_decimal_commas:
+            table["has_decimal_commas"] = True
     encoding = measured = Encoding(
         shape=(len(table["features"]),) if table else schema.shape,
         class_names=schema.class_names,
         group_names=schema.group_names,
         bounded=schema.bounded,
         span=schema.span,
-        standardisation=table and {**table, "units": schema.units, "missing": schema.missing},
+        standardisation=table,
         text=schema.text,
         label=schema.roles.get("label"),
         target=target,

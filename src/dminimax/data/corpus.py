@@ -37,6 +37,7 @@ class Corpus:
     """A table's "label", "group" and "text" columns, as its header spells them."""
     target_unit: dict[str, str] = field(default_factory=dict)
     """By the name of its column."""
+    has_decimal_commas: bool = False
     notes: list[str] = field(default_factory=list)
     """What was skipped or looks odd, for the user to be told."""
 

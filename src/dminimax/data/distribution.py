@@ -45,7 +45,7 @@ class Distribution:
 
     Args:
         known: of a trained model, in whose terms the data is read.
-        groups_are_nodes: in place of the data's own groups.
+        node_groups: how many there are, if each node is a group in place of the data's own.
         is_stratified: whether what is held out has its share of each class and group. Under
             privacy it must not, or one row's label would move other rows.
     """
@@ -56,7 +56,7 @@ class Distribution:
     weighting: str = "equal"
     validation: float | None = None
     known: Encoding | None = None
-    groups_are_nodes: bool = False
+    node_groups: int = 0
     is_stratified: bool = True
     channels: Channels = field(default_factory=Channels)
 
@@ -87,7 +87,7 @@ class Distribution:
             shards = self._pooled(corpus, partition)
         with self.channels.together():
             shards = shards.encoded()
-        return shards.grouped_by_node() if self.groups_are_nodes else shards
+        return shards.grouped_by_node() if self.node_groups else shards
 
     def _pooled(self, corpus: Corpus, split: Split) -> Shards:
         with self.channels.together():
@@ -244,12 +244,16 @@ class Distribution:
         return {node: self._with_groups(node, each, sizes[node]) for node, each in counts.items()}
 
     def _with_groups(self, node: int, counts: census.Counts, size: int = 0) -> census.Counts:
-        if not self.groups_are_nodes:
+        if not self.node_groups:
             return counts
-        if node >= self.nodes:
-            raise DminimaxError("problem.groups=nodes has no weight for a site that is added later")
+        if node >= self.node_groups:
+            raise DminimaxError(
+                f"problem.groups=nodes has weights for {self.node_groups - self.nodes} sites that "
+                "are added later, and all are taken"
+            )
         own = (size or sum(counts["labels"])) if self.weighting == "samples" else 1
-        return counts | {"groups": [own * (n == node) for n in range(self.nodes)], "cells": []}
+        groups = [own * (n == node) for n in range(self.node_groups)]
+        return counts | {"groups": groups, "cells": []}
 
     def _splits(self, corpus: Corpus, *node: int) -> Splits:
         splits = dict(zip(("train", "test"), corpus.parts, strict=False))

@@ -117,7 +117,8 @@ class Unlabelled:
         if isinstance(source, str | Path):
             sought = list(table["columns"]) if table else [roles.text]
             as_text = [*roles.stated.categorical, *self._keep, *sought * (not table)]
-            return reader.batches(existing_path("path", source), sought, as_text, rows)
+            path = existing_path("path", source)
+            return reader.batches(path, sought, as_text, rows, after_commas=roles.knows_commas)
         if not (isinstance(source, pd.DataFrame) or (roles.text and isinstance(source, list))):
             raise DminimaxError(
                 f"the data must be a file or a DataFrame, not {type(source).__name__}"

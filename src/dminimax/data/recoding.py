@@ -29,7 +29,7 @@ def spellings(option: str, given: Any) -> Spellings:
     return found
 
 
-def recode(cells: Cells, option: str, column: str, mapping: Spellings) -> None:
+def recoded(cells: Cells, option: str, column: str, mapping: Spellings) -> Cells:
     """A shared name stands for itself too, unless it is listed under another."""
     words = Words(cells, column)
     codes, texts = words.codes, words.texts
@@ -45,7 +45,7 @@ def recode(cells: Cells, option: str, column: str, mapping: Spellings) -> None:
             f"{texts[used[0]][:60]!r} and {texts[used[1]][:60]!r}; list these in data.classes"
         )
     names = np.array([*meant.values(), meant.get(_REST)], dtype=object)
-    cells.frame = cells.frame.assign(**{column: names[places][codes]})
+    return cells.with_frame(cells.frame.assign(**{column: names[places][codes]}))
 
 
 def crossed(cells: Cells, columns: Sequence[str], name: str) -> Cells:

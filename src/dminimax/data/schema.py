@@ -48,6 +48,7 @@ class Schema:
     missing: list[str]
     text: Text | None
     has_stated_classes: bool
+    has_decimal_commas: bool
 
 
 def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
@@ -94,6 +95,7 @@ def describe(corpus: Corpus, known: Encoding | None = None) -> Schema:
         missing=inputs.stated.missing if isinstance(inputs, Columns) else [],
         text=text,
         has_stated_classes=corpus.has_stated_classes,
+        has_decimal_commas=corpus.has_decimal_commas,
     )
 
 
@@ -171,6 +173,7 @@ def unite(schemas: Sequence[Schema], known: Encoding | None = None) -> Schema:
         span=span,
         class_names=own,
         group_names=names or None,
+        has_decimal_commas=any(schema.has_decimal_commas for schema in schemas),
         bounded=all(schema.bounded for schema in schemas),
         columns=table["columns"] if table else columns or None,
         units={name: unit for name, unit in units.items() if unit},

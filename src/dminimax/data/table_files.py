@@ -50,9 +50,16 @@ class Reader(Options):
         return {"point": ".", "comma": ","}.get(str(self.decimal))
 
     def batches(
-        self, path: Path, sought: Sequence[str], as_text: Sequence[str], rows: int | None = None
+        self,
+        path: Path,
+        sought: Sequence[str],
+        as_text: Sequence[str],
+        rows: int | None = None,
+        *,
+        after_commas: bool = False,
     ) -> Iterator[Cells]:
-        """The header is the row that names one of the `sought` columns."""
+        """The header is the row that names one of the `sought` columns. `after_commas` says that
+        the training data had decimal commas, so that a point here may separate thousands."""
         own = spellings("columns", self.columns)
 
         def spelt(names: Sequence[str]) -> list[str]:
@@ -65,7 +72,7 @@ class Reader(Options):
         elif (file := TextFile(path, MAX_BYTES, _REMEDY, str(self.encoding))).format == ".arff":
             parts = iter([from_frame(path, _arff(file), dialect)])
         else:
-            parts = self._delimited(file, spelt(sought), spelt(as_text), rows)
+            parts = self._delimited(file, spelt(sought), spelt(as_text), rows, after_commas)
         return map(self.renamed, parts)
 
     def renamed(self, cells: Cells) -> Cells:
@@ -84,7 +91,12 @@ class Reader(Options):
                 raise OptionError(f"{key} has no effect on {path}, which is no delimited text")
 
     def _delimited(
-        self, file: TextFile, sought: Sequence[str], as_text: Sequence[str], rows: int | None
+        self,
+        file: TextFile,
+        sought: Sequence[str],
+        as_text: Sequence[str],
+        rows: int | None,
+        after_commas: bool,
     ) -> Iterator[Cells]:
         path, header, wanted = file.path, self.header, set(map(fold, sought))
         is_header = (lambda cells: not wanted.isdisjoint(map(fold, cells))) if header else None
@@ -103,7 +115,7 @@ class Reader(Options):
         decimal = self.mark or _decimal_mark(seen)
 
         def parse() -> Iterator[Any]:
-            types = str if decimal == "," else dtype
+            types, file.decimal = str if decimal == "," else dtype, decimal or "."
             return sheet.frames(
                 first.line + header, len(names), rows, dtype=types, na_values=missing
             )
@@ -113,7 +125,8 @@ class Reader(Options):
             frame = next(frames)
             others = frame.drop(columns=list(dtype)).select_dtypes(exclude=["number", "bool"])
             decimal = _decimal_mark(str(c) for _, cells in others.items() for c in cells.unique())
-            if decimal is None and sheet.separator == ";":
+            is_doubtful = sheet.separator == ";" or (after_commas and file.format != ".xlsx")
+            if decimal is None and is_doubtful:
                 decimal = _decimal_mark_by_fractions(path, frame, seen)
             frames = parse() if decimal == "," else itertools.chain([frame], frames)
         dialect = Dialect(decimal, self.dates)

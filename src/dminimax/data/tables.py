@@ -14,7 +14,7 @@ from dminimax.data.columns import Stated, read_features, read_targets
 from dminimax.data.corpus import UNLABELLED, Corpus, Task, existing_path
 from dminimax.data.labels import drop_totals, drop_unnamed, lone_classes, read_classes
 from dminimax.data.names import fold, name_of, positions
-from dminimax.data.recoding import as_list, crossed, recode, spellings
+from dminimax.data.recoding import as_list, crossed, recoded, spellings
 from dminimax.data.samples import Inputs, Samples
 from dminimax.data.standardisation import is_one_number, unite_units
 from dminimax.data.table_files import DateOrder, Reader
@@ -103,7 +103,9 @@ class Roles:
         self.stated = Stated(*(list(getattr(self, key)) for key in _LISTS))
         if self.known and self.known.target:
             self.stated.numeric.append(self.label)
+        self.knows_commas = False
         if table := self.known and self.known.standardisation:
+            self.knows_commas = table.get("has_decimal_commas", False)
             kinds = table["columns"]
             self.stated.categorical += [name for name in kinds if not is_one_number(kinds[name])]
             self.stated.numeric += [name for name in kinds if kinds[name] is None]
@@ -146,8 +148,11 @@ def table(
     paths = {"path": path} if test_path is None else {"path": path, "test_path": test_path}
     parts: list[Cells] = []
     for file in (existing_path(*pair) for pair in paths.items()):
-        reader.refuse_idle(file)
-        parts += reader.batches(file, [roles.label], [*roles.named, *roles.stated.categorical])
+        if not _picks:  # there the options are the run's, of other files
+            reader.refuse_idle(file)
+        as_text = [*roles.named, *roles.stated.categorical]
+        after_commas = roles.knows_commas or any(own.dialect.decimal == "," for own in parts)
+        parts += reader.batches(file, [roles.label], as_text, after_commas=after_commas)
     for name, own in spellings("columns", columns).items():
         if not _picks and parts[0].find(name) is None:
             parts[0].require("columns", [*own, name][0])
@@ -165,9 +170,11 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
     notes = [note for cells in parts for note in _drop_rows(cells, roles, cells is first)]
     if len(roles.crossing) > 1:
         first, *_ = parts = [crossed(cells, roles.crossing, roles.group) for cells in parts]
+    as_written = parts  # a trained model may take the column of groups as a feature
     for key, role in (("classes", "label"), ("groups", "group")):
-        for cells in parts if roles.recodings[key] else ():
-            recode(cells, key, cells.require(role, getattr(roles, role)), roles.recodings[key])
+        if mapping := roles.recodings[key]:
+            column = getattr(roles, role)
+            first, *_ = parts = [recoded(c, key, c.require(role, column), mapping) for c in parts]
     class_names, columns, unit = [UNLABELLED], dict[str, Sequence[Any]](), dict[str, str]()
     if roles.task == "regression":
         targets = [read_targets(c, c.require("label", roles.label), roles.stated) for c in parts]
@@ -187,7 +194,7 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
         columns["sites"] = [sites, _sites(parts[-1], roles.site, site_names)]
     samples = [
         Samples(inputs_of(cells, roles, outcomes[i]), **{k: own[i] for k, own in columns.items()})
-        for i, cells in enumerate(parts)
+        for i, cells in enumerate(as_written)
     ]
     return Corpus(
         origin=str(first.path),
@@ -204,6 +211,7 @@ def from_cells(parts: Sequence[Cells], roles: Roles) -> Corpus:
             if (name := getattr(roles, role)) is not None
         },
         target_unit=unit,
+        has_decimal_commas=first.dialect.decimal == ",",
         notes=notes,
     )
 

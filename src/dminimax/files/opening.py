@@ -20,12 +20,16 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, No
 
 
 class TextFile:
-    """`limit` is the most bytes that it may unpack to, and `remedy` is for a wrong encoding."""
+    """`limit` is the most bytes that it may unpack to, and `remedy` is for a wrong encoding.
+
+    Attributes:
+        decimal: the mark with which a workbook's numbers are written out.
+    """
 
     def __init__(
         self, path: Path, limit: int, remedy: str, encoding: str = "utf-8", errors: str = "strict"
     ) -> None:
-        self._errors = errors
+        self._errors, self.decimal = errors, "."
         self.path, self._remedy, self._encoding = path, remedy, encoding
         self._suffix = path.suffix.lower()
         with self._explaining():
@@ -42,7 +46,8 @@ class TextFile:
     def open(self) -> Iterator[IO[str]]:
         with self._explaining():
             if self._suffix == ".xlsx":
-                yield io.StringIO(self._first_sheet)
+                cells = self._first_sheet.map(self._written)
+                yield io.StringIO(cells.to_csv(header=False, index=False, lineterminator="\n"))
                 return
             with io.TextIOWrapper(self.open_bytes(), self._encoding, self._errors) as stream:
                 if "\0" in stream.read(4096):
@@ -63,7 +68,7 @@ class TextFile:
             return archive.open(names[0])
 
     @cached_property
-    def _first_sheet(self) -> str:
+    def _first_sheet(self) -> Any:
         import pandas as pd
 
         try:
@@ -74,7 +79,12 @@ class TextFile:
             raise DminimaxError(f"{self.path} is not a readable workbook: {error}") from error
         if others:
             warnings.warn(f"{self.path} has several sheets, and {first!r} is read", stacklevel=1)
-        return cells.to_csv(header=False, index=False, lineterminator="\n")
+        return cells
+
+    def _written(self, cell: object) -> str:
+        if not isinstance(cell, float):
+            return str(cell)
+        return str(cell).replace(".", self.decimal) if cell == cell else ""
 
     def _is_over(self, limit: int) -> bool:
         if self._suffix in (".zip", ".xlsx"):

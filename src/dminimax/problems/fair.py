@@ -31,6 +31,10 @@ _RATES = {
 _LEEWAY = 0.01  # beyond the slack, around which the iterates circle
 
 
+class MissedConstraint(UserWarning):
+    pass
+
+
 class Fair(Supervised):
     """The least cross-entropy with which the groups' rates differ by at most `slack`.
 
@@ -154,6 +158,7 @@ class Fair(Supervised):
                 f"the model misses its constraint: its gap on the training rows is {gap:.3f}, and "
                 f"slack is {self._slack:g}. The smallest rate rests on {share:.1%} of the rows. "
                 "Merge small groups with data.groups, or raise problem.slack, steps or batch_size",
+                MissedConstraint,
                 stacklevel=1,
             )
 

@@ -115,7 +115,10 @@ class Supervised(Problem):
         """Each sample's cross-entropy, or its squared error in units of the targets' variance."""
         if self._target is None or self.output is None:
             return cross_entropy(outputs, labels, reduction="none")
-        return (outputs[:, 0] - (labels - self.output[1]) / self.output[0]).square()
+        scaled = (labels - self.output[1]) / self.output[0]
+        return (
+            outputs[:, 0] - scaled.to(torch.promote_types(outputs.dtype, torch.float32))
+        ).square()
 
     def scores(self, outputs: Tensor, labels: Tensor) -> Tensor:
         """Whether each sample is classified correctly, or its squared error, on the CPU."""

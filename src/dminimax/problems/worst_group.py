@@ -18,7 +18,8 @@ class WorstGroup(Problem):
     inverse_shares: Tensor
 
     def weigh_groups(self, shares: Tensor, eta: float, groups: Groups) -> None:
-        self.y = nn.Parameter(torch.full((len(shares),), 1 / len(shares)))
+        present = (shares > 0).to(torch.get_default_dtype())
+        self.y = nn.Parameter(present / present.sum())
         self.register_buffer("inverse_shares", shares.reciprocal().nan_to_num(posinf=0).to(self.y))
         self._eta, self._are_nodes = eta, groups == "nodes"
 

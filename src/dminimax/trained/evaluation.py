@@ -14,7 +14,7 @@ from dminimax.config.components import Component
 from dminimax.config.description import OWN_DATA, scaling_of
 from dminimax.config.keys import key_of
 from dminimax.config.recipe import data_components, problem_component
-from dminimax.config.sites_data import agreement_of
+from dminimax.config.sites_data import agreement_of, node_groups
 from dminimax.data.agreement import Channels
 from dminimax.data.distribution import Distribution, options_of_node, templates_in
 from dminimax.data.loading import load, together
@@ -79,7 +79,7 @@ def _own_data(model: TrainedModel, source: Component, partition: Any) -> Data:
         weighting=config["weighting"] or "equal",
         validation=config["validation"],
         known=model.encoding,
-        groups_are_nodes=config["problem"].get("groups") == "nodes",
+        node_groups=node_groups(config | {"key": run.config.get("key")}),
         is_stratified=not is_private,
         channels=Channels(has_own_disk=site is not None, earlier=earlier),
     ).of(source.target, source.arguments(), partition)
@@ -104,7 +104,12 @@ def _other_data(model: TrainedModel, source: Component, given: set[str]) -> Data
         options |= {"path": options[named], "test_path": None}
     by_node = {}
     with together(lambda own: [own]):
-        nodes = range(model.config["nodes"]) if model.node is None else [model.node]
+        files, count = options.get("path"), model.config["nodes"]
+        if isinstance(files, list | tuple):
+            if len(files) > count and model.config["problem"].get("groups") == "nodes":
+                raise DminimaxError(f"{len(files)} files are named, but the run has {count} sites")
+            count = len(files)
+        nodes = range(count) if model.node is None else [model.node]
         for node in nodes if templates_in(options) else [0]:
             own = options_of_node(options, node)
             corpus = load(source.target, own, seed, known=known, picks=True)

@@ -138,6 +138,10 @@ def _standardise(add: _Nodes, table: Standardisation, out: str) -> list[Any]:
             words = ["no", "yes"] if is_one_number(kind) else kind
             cases = (str.lower, str.upper, str.title, str.capitalize, str)
             places = {case(word): place for case in cases for place, word in enumerate(words)}
+            places |= {f"{w}.0": at for at, w in enumerate(words) if w.lstrip("-").isdigit()}
+            if is_one_number(kind):
+                others = [("false", "true"), ("0", "1"), ("0.0", "1.0")]
+                places |= {c(w): at for c in cases for two in others for at, w in enumerate(two)}
             unknown = places.get(OTHER, -1)
             places = dict.fromkeys([*MISSING, *table.get("missing", [])], -1) | places
             place = add(

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -21,6 +22,7 @@ from dminimax.graphs import ring
 from dminimax.network import Network
 from dminimax.problem import Problem
 from dminimax.problems import AUC, Fair, LanguageModel
+from dminimax.problems.fair import MissedConstraint
 from dminimax.reporting.run_folder import SITES
 from dminimax.runs.model_files import SavedModel, as_model, local_file, model_file, read_model
 from dminimax.training.feed import Feed
@@ -132,7 +134,11 @@ def _visit(job: Job, node: int, shared: SavedModel, start: SavedModel | None) ->
 def _failure_noted(what: str, notes: list[str]) -> Iterator[None]:
     """One site's failure, as with a single class, must not cost the others their table."""
     try:
-        yield
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", MissedConstraint)
+            yield
+        if any(each.category is MissedConstraint for each in caught):
+            notes.append("its own model misses the constraint, even on its own rows")
     except Stopped:
         raise
     except DminimaxError as error:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dminimax.data.samples import Key, Samples, spread
 from dminimax.errors import DminimaxError, first_line
 from dminimax.problem import Problem
+from dminimax.problems.supervised import Supervised
 
 
 class Feed:
@@ -19,6 +20,7 @@ class Feed:
         self._looks_up = any(
             isinstance(m, nn.Embedding | nn.EmbeddingBag) for m in problem.modules()
         )
+        self._scales_targets = isinstance(problem, Supervised)
 
     def place(self, drawn: Any) -> Any:
         """`drawn` is a list of items if the problem has a `collate`, and otherwise a batch."""
@@ -26,7 +28,10 @@ class Feed:
             return _each_tensor(_collated(self._collate, drawn), self._moved)
         if isinstance(drawn, tuple) and isinstance(drawn[0], Tensor) and not self._looks_up:
             drawn = (drawn[0] if drawn[0].is_floating_point() else drawn[0].float(), *drawn[1:])
-        return _each_tensor(drawn, self._converted)
+        placed = _each_tensor(drawn, self._converted)
+        if self._scales_targets and isinstance(drawn, tuple):  # float32 may round their spread away
+            return placed[0], self._moved(drawn[1]), *placed[2:]
+        return placed
 
     def batches(
         self, parts: Iterable[Samples], size: int, limit: int | None = None

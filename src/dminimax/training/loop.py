@@ -142,7 +142,7 @@ def _finish(trainer: Trainer, progress: tqdm) -> None:
             *(live, size),
         )
     if trainer.step < settings.steps:
-        message = f"Stopped early: no better {settings.best} in {settings.patience} evaluations"
+        message = f"Stopped early: no better model in {settings.patience} evaluations"
         if job.budget is not None:
             message = f"Stopped at step {trainer.step}: ε is spent, as lost steps count too"
         progress.write(message, sys.stderr)
