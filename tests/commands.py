@@ -124,8 +124,8 @@ def rows(run):
     return [{k: v for k, v in json.loads(line).items() if k != "seconds"} for line in lines]
 
 
-def model(run):
-    players = torch.load(run / "model.pt", weights_only=True)
+def model(run, file="model.pt"):
+    players = torch.load(run / file, weights_only=True)
     return {f"{name}.{key}": value for name in "xy" for key, value in players[name].items()}
 
 

@@ -102,6 +102,8 @@ def words_of(case):
         steps={STEPS} log_every=5 eval_every=10 checkpoint_every=20"""
     if stepsizes:
         words += " method.lr_x={} method.lr_y={}".format(*stepsizes.get(kind, stepsizes["others"]))
+    elif kind == "group_dro":  # most of y's gradient points out of the simplex, which slows it
+        words += f" steps={4 * STEPS}"
     if kind != "quadratic":  # a batch is whole epochs, so no gradient is noisy
         words += " partition=local problem.model=linear batch_size=60 "
         words += SOURCES[case["data"]]
@@ -182,8 +184,8 @@ def solution(case, nodes):
     return torch.linalg.solve(game.hessians[nodes].sum(0), -game.slopes[nodes].sum(0)).numpy()
 
 
-def reached(case, run):
-    values = model(run)
+def reached(case, run, name="model.pt"):
+    values = model(run, name)
     if case["problem"] == "quadratic":
         return torch.cat([*values.values()]).numpy()
     weight, bias = (next(v for k, v in values.items() if k.endswith(n)) for n in ("weight", "bias"))
@@ -196,7 +198,9 @@ def reached(case, run):
     margin = np.append(slopes, margin[2] - slopes @ table["mean"])
     if case["problem"] != "auc":  # whose probabilities are calibrated
         rows = pd.DataFrame({"b": [0, 1, 0], "a": [1, 0, 0]})
-        chances = dm.predict(run, rows).probability_1.to_numpy()
+        chances = dm.predict(
+            run, rows, model="best" if name == "best.pt" else "last"
+        ).probability_1.to_numpy()
         assert logit(chances) == pytest.approx(np.append(slopes, 0) + margin[2], abs=1e-4)
     return margin
 
@@ -220,8 +224,9 @@ def test_a_run_ends_at_the_solution_of_its_live_nodes(tmp_path, monkeypatch, cas
     if case["afterwards"]:
         (table,) = (run / "sites").glob("table-*.json")
         row = json.loads(table.read_text())["sites"][0]
+        kept = "best.pt" if "best" in case["recipe"] else "model.pt"
         inputs, labels, _ = oracles.shard(row["node"])
-        margins = np.c_[inputs, np.ones(len(inputs))] @ reached(case, run)
+        margins = np.c_[inputs, np.ones(len(inputs))] @ reached(case, run, kept)
         own = np.mean((margins > 0) == labels)
         own = roc_auc_score(labels, margins) if case["problem"] == "auc" else own
         assert row["together"] == pytest.approx(own, abs=1e-3) and "alone" in row

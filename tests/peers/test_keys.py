@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from battery import oracles
@@ -106,6 +107,55 @@ def test_a_site_is_added_and_another_expelled(tmp_path):
     found = np.diff(np.c_[weights["x.1.weight"], weights["x.1.bias"]], axis=0)[0]
     right, other = (oracles.solve("robust", nodes, "samples") for nodes in ([1, 2], [0, 1, 2]))
     assert np.linalg.norm(found - right) < np.linalg.norm(other - right) / 10
+
+
+def write_wards(folder, shares):
+    """At each site, this share of the rows is in the east ward, and as many are ill."""
+    for node, share in enumerate(shares):
+        rng = np.random.default_rng(node)
+        ill, east = rng.random((2, 600)) < share
+        frame = {"a": ill + rng.normal(size=600), "ward": np.where(east, "east", "west")}
+        pd.DataFrame(frame | {"label": 1 * ill}).to_csv(folder / f"{node}.csv", index=False)
+    (folder / "brake").touch()
+    return [
+        "data=table",
+        "data.path={node}.csv",
+        "data.group=ward",
+        "partition=local",
+        "log_every=5",
+    ]
+
+
+@pytest.mark.slow
+def test_under_privacy_a_newcomers_groups_count_and_a_founder_waits_for_a_majority(tmp_path):
+    words = [*write_wards(tmp_path, [0.1, 0.9]), "privacy.epsilon=8", "steps=400"]
+    words += ["problem=group_dro", "problem._target_=braked.GroupDRO"]
+    with KeyedSites(tmp_path, 2, *words, listed=[0]) as sites:
+        sites.start(0)
+        sites.wait_for_step(0, 5)
+        sites.relist([0, 1])
+        wait_until(lambda: "waiting for node 1, with a quorum of 2" in sites.log(0))
+        sites.start(1)
+        sites.wait_for_live(0, [0, 1])
+        (tmp_path / "brake").unlink()
+        assert max(each["epsilon"] for each in sites.finish()) <= 8
+    file = max(sites.out(0).glob("checkpoints/*/*.pt"))
+    _, facts = torch.load(file)["state"]["members"]
+    assert facts["group_shares"] == pytest.approx([0.5, 0.5], abs=0.06)
+
+
+@pytest.mark.slow
+def test_the_best_model_is_calibrated_anew_for_the_sites_that_are_left(tmp_path):
+    """x hardly moves, so the first model stays the best."""
+    words = [*write_wards(tmp_path, [0.8, 0.2, 0.2]), "problem=auc", "problem._target_=braked.AUC"]
+    words += ["method=dgda", "method.lr_x=1e-30", "best=auc", "steps=200", "eval_every=20"]
+    with KeyedSites(tmp_path, 3, *words) as sites:
+        sites.start_all().wait_for_step(1, 5)
+        sites.signal(0)
+        (tmp_path / "brake").unlink()
+        assert [each["best_step"] for each in sites.finish(1, 2)] == [0, 0]
+    dminimax(tmp_path, "predict", "1", "1.csv", "--out", "p.csv").succeeded()
+    assert pd.read_csv(tmp_path / "p.csv").probability_1.mean() == pytest.approx(0.2, abs=0.04)
 
 
 class OwnSGD(torch.optim.SGD):

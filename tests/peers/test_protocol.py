@@ -8,8 +8,9 @@ from peers import simulation
 
 from dminimax.comm.mesh import protocol, view
 from dminimax.comm.mesh.admission import Greeting
+from dminimax.comm.mesh.lineup import Progress, without
 from dminimax.comm.mesh.wiring import graph_over, pairs_over
-from dminimax.graphs import grid, random
+from dminimax.graphs import grid, random, ring
 
 RARE = ("without quorum", "improvised lineups", "lineups with closed sites")
 BUGS = {
@@ -52,6 +53,16 @@ def test_only_a_site_with_a_link_to_the_first_calls_a_second_its_twin():
         return next(each.value.declines for each in protocol.actions if each[1:2] == ("greeting",))
 
     assert (answer(0), answer(4)) == ("twin", "busy")
+
+
+def test_a_quorum_of_one_keeps_the_most_work_once_a_lone_founder_has_been_joined():
+    keys, states = ("a", "b", "c"), [Progress(411, work=411), *[Progress(301, work=602)] * 2]
+    common = {"is_ready": True, "has_begun": True, "round": 1, "register": keys, "listed": keys}
+    records = {
+        node: view.Record(1, keys[node], without(range(3), [node]), progress=state, **common)
+        for node, state in enumerate(states)
+    }
+    assert view.View(ring(1), 1, 0, records).lineup.holders == (1, 2)
 
 
 @pytest.mark.slow

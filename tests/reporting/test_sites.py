@@ -3,6 +3,7 @@ import json
 import pytest
 
 from dminimax.errors import DminimaxError
+from dminimax.reporting.closing import sweep_text
 from dminimax.reporting.portraits import draw_timeline, states
 from dminimax.reporting.run_folder import find_runs
 from dminimax.reporting.sites import join_sites
@@ -39,6 +40,15 @@ def test_runs_with_equal_settings_stay_apart(write_site):
         folder = write_site(node, {0: 2}, [], network)
     names = [[site.folder.name for site in run.sites] for run in join_sites(find_runs([folder]))]
     assert names == [["0", "2"], ["1", "4"], ["3"]]
+
+
+def test_under_privacy_no_site_speaks_for_the_others(write_run):
+    keys = {"privacy": {"epsilon": 3}, "partition": {"_target_": "dminimax.data.local"}, "nodes": 2}
+    for node, accuracy in enumerate([0.5, 0.9]):
+        rows = [{"step": 1, "test_accuracy": accuracy}]
+        folder = write_run(rows=rows, manifest={"network": "a"}, node=node, **keys)
+    lines = sweep_text(join_sites(find_runs([folder.parent]))).splitlines()[2:]
+    assert [line.split() for line in lines] == [["site=0", "1", "0.5"], ["site=1", "1", "0.9"]]
 
 
 def test_a_damaged_timeline_is_named(write_site):

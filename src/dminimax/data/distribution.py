@@ -235,7 +235,8 @@ class Distribution:
     ) -> dict[int, census.Counts]:
         counts = {node: census.count(splits, names) for node, splits in by_node.items()}
         sizes, noise = {n: len(own["train"]) for n, own in by_node.items()}, self.channels.noise
-        if noise is not None and agreed and not noise.kept:  # it came later, and releases nothing
+        # A founder with no counts has lost its folder, and must not release them again.
+        if noise is not None and agreed and not noise.kept and self.hosted.stop <= self.nodes:
             shares = {"labels": "class_shares", "groups": "group_shares", "cells": "cell_shares"}
             facts = {key: np.ravel(agreed["everybody"][name] or []) for key, name in shares.items()}
             counts = {n: {key: (sizes[n] * facts[key]).tolist() for key in facts} for n in sizes}

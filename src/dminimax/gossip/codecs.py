@@ -29,6 +29,7 @@ class Codec:
     """
 
     dtype: torch.dtype | None = None
+    rounding = 0.0  # about the most that it changes a vector, as a share of its norm
 
     def __init__(self, shapes: Shapes, device: torch.device) -> None:
         self.columns = self.width = sum(map(math.prod, shapes))
@@ -54,7 +55,7 @@ class Codec:
 
 
 class BFloat16(Codec):
-    dtype = torch.bfloat16
+    dtype, rounding = torch.bfloat16, 2**-8
 
 
 class Int8(Codec):
@@ -65,7 +66,7 @@ class Int8(Codec):
     which is slower, but serves any number of tensors in one call.
     """
 
-    dtype = torch.int8
+    dtype, rounding = torch.int8, 2**-6
 
     def __init__(self, shapes: Shapes, device: torch.device) -> None:
         super().__init__(shapes, device)

@@ -103,7 +103,7 @@ def _run_here(request: Submission) -> dict[str, Any]:
             raise SystemExit(stop.exit_code) from None
     lines = [closing.sites_text(table)] if table else []
     if processes.rank == 0:
-        whose = ", on this site's rows" * bool(job.budget and job.is_apart)
+        whose = ", on this site's rows" * job.scores_alone
         problem = job.problems[min(job.problems)]
         generates = isinstance(problem, LanguageModel)
         answers = type(problem).answer is not Problem.answer

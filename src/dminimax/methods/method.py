@@ -103,6 +103,10 @@ class Method(Options):
         """For gradients that come through error feedback, which is itself a momentum."""
         return self
 
+    def with_rounding(self, share: float) -> "Method":
+        """For a wire that shakes the point by up to this share of its norm at each exchange."""
+        return self
+
     def group_defaults(self, player: str) -> dict[str, float]:
         if player == "x":
             return {"lr": self.lr_x, "weight_decay": self.weight_decay}

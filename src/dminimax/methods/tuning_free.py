@@ -32,6 +32,7 @@ class Auto(Rule):
     averages_gradients: ClassVar[bool] = True
     tracking_rate: ClassVar[float] = 0.03
     _least_lead: float = 0.0
+    _rounding: float = 0.0
 
     def state(self) -> dict[str, State]:
         gossiped, local = State(per="node", gossip="non-negative"), State(per="node")
@@ -57,13 +58,20 @@ class Auto(Rule):
         (copy := self.model_copy())._least_lead = max(0.0, 1 - most / _BETAS[0])
         return copy
 
+    def with_rounding(self, share: float) -> Method:
+        (copy := self.model_copy())._rounding = share
+        return copy
+
     def update_node(self, player: Player) -> dict[str, Tensor]:
         norm_sq, size = player.gradient_norm_sq, player.point.shape[1]
         # A spike shortens the steps at once, but not for ever.
         plateau = torch.maximum(player.plateau, size * player.level)
         peak = torch.maximum(_PEAK_FADE * player.peak, norm_sq).maximum(plateau)
         # Gossip takes back part of a noisy step, so nodes with neighbours can take longer ones.
-        moved = _distance_sq(player.point, player.last) / player.stride.square()
+        expected = player.stride.square()
+        if self._rounding:  # or it would pass for long moves, and shorten the steps for good
+            expected = expected + self._rounding**2 * _summed(torch.square, player.point)
+        moved = _distance_sq(player.point, player.last) / expected
         moved = moved.masked_fill(player.stride == 0, 0).clamp(_LEAST_COUNT, _MOST_COUNT)
         # Looking ahead damps a game's rotation, but amplifies noise.
         kept = (_summed(torch.square, player.momentum) / player.energy).nan_to_num(1, 1)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dminimax.errors import DminimaxError
 from dminimax.gossip.channel import Channel
+from dminimax.gossip.codecs import WIRES
 from dminimax.gossip.gossip import Gossip, Kind
 from dminimax.methods import Method, Rule
 from dminimax.methods.order import ANCHORED
@@ -43,6 +44,8 @@ class Executor:
         own = {name: method.of(name) for name in "xy"}
         for name, most in sketched.most_momentum.items() if sketched else ():
             own[name] = own[name].with_momentum_up_to(most)
+        if not gossip.options.rank and (rounding := WIRES[gossip.options.wire].rounding):
+            own = {name: each.with_rounding(rounding) for name, each in own.items()}
         rules = {name: rule for name, rule in own.items() if isinstance(rule, Rule)}
         scalars, self._scalar_channels = _lay_out_scalars(rules, state)
         self._rules = {n: RuleRunner(n, rules[n], state, scalars[n]) for n in rules}

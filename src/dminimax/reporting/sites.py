@@ -9,14 +9,22 @@ from dminimax.reporting.run_folder import RunFolder
 
 
 def join_sites(runs: list[RunFolder]) -> list[RunFolder]:
-    """A node that comes a second time belongs to another run with the same settings."""
+    """A node that comes a second time belongs to another run with the same settings. Under
+    privacy, a site's metrics are of its own rows, so it stays a run of its own."""
     networks: dict[tuple[str, int], list[RunFolder]] = {}
     seen: Counter[tuple[str, str]] = Counter()
+    others = []
     for run in runs:
-        if (name := run.manifest.get("network")) is not None:
+        is_private = (run.config.get("privacy") or {}).get("epsilon") is not None
+        is_apart = str((run.config.get("partition") or {}).get("_target_")).endswith(".local")
+        if (name := run.manifest.get("network")) is None:
+            others.append(run)
+        elif is_private and is_apart:
+            labelled = run.config | {"site": run.config.get("node")}
+            others.append(replace(_as_one([run]), config=labelled))
+        else:
             seen[site := (repr(name), str(run.config.get("node")))] += 1
             networks.setdefault((repr(name), seen[site]), []).append(run)
-    others = [run for run in runs if run.manifest.get("network") is None]
     return others + [_as_one(sites) for sites in networks.values()]
 
 

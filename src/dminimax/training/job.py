@@ -121,6 +121,11 @@ class Job:
     def first(self) -> Problem:
         return next(iter(self.problems.values()))
 
+    @property
+    def scores_alone(self) -> bool:
+        """Whether its metrics are of this site's rows, as no noise would hide their totals."""
+        return self.budget is not None and self.is_apart
+
     def weight(self, node: int, members: int, facts: dict[str, Any]) -> float:
         """The factor on this node's loss, which averages to 1 over so many members."""
         if self.shards is None or self.settings.weighting == "equal":

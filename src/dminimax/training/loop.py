@@ -132,8 +132,7 @@ def _finish(trainer: Trainer, progress: tqdm) -> None:
     if trainer.records is None:
         return
     kept = trainer.best.metrics if trainer.best else trainer.records.last_row
-    is_of_one_site = job.budget is not None and job.is_apart
-    if isinstance(job.first, Fair) and not is_of_one_site and settings.steps:
+    if isinstance(job.first, Fair) and settings.steps:
         job.first.warn_if_missed(kept.get("training_gap") or 0)
     if live < size:
         _logger.warning(

@@ -69,7 +69,9 @@ def _measure(trainer: Trainer, *, evaluate: bool) -> dict[str, float]:
         measured |= {} if trainer.job.budget else stationarity.gradient_norms(hosted, group)
         if evaluate:
             measured |= trainer.scorer.held_out()
-        if isinstance(hosted.first, Fair) and (trainer.is_over or (evaluate and trainer.best)):
+        # Under privacy a site knows only its own rows' gap, which nothing bounds.
+        has_gap = isinstance(hosted.first, Fair) and not trainer.job.scores_alone
+        if has_gap and (trainer.is_over or (evaluate and trainer.best)):
             on_training = trainer.scorer.score("train")
             if (name := f"{hosted.first.constraint}_difference") in on_training:
                 measured["training_gap"] = on_training[name]
@@ -86,7 +88,7 @@ def _consider(
         with state_kept([problem]):
             whole = plain_players(problem)  # the best may lack what is frozen
             load_players(problem, {n: whole[n] | players[n] for n in "xy"}, "the best model")
-            best.metrics = _measure(trainer, evaluate=True)
+            best.metrics, best.output = _measure(trainer, evaluate=True), trainer.calibrate()
     with processes.sharing_errors():
         if trainer.records is not None:
             is_new = trainer.evaluated_step != trainer.step

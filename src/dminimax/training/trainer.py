@@ -63,7 +63,7 @@ class Trainer:
         self.growth = Growth(hosted, job.device, is_sketched=is_sketched, is_game=is_game)
         self._saved_step: int | None = None
         self._published: tuple[int, int] | None = None
-        self._written_best: int | None = None
+        self._written_best: object = None
         self._logged_changes = 0
         with self.processes.allowing(SETUP_SECONDS):
             self._make_parts(cleanup)
@@ -212,9 +212,11 @@ class Trainer:
 
     def _save_best(self) -> None:
         """With a frozen backbone, which its players lack."""
-        if self.records and self.best and self.best.step not in (None, self._written_best):
-            self._save_model(BEST_FILE, self.best.players, self.best.output)
-            self._written_best = self.best.step
+        if not (self.records and (best := self.best) and best.step is not None):
+            return
+        if self._written_best != (best.step, best.output):
+            self._save_model(BEST_FILE, best.players, best.output)
+            self._written_best = best.step, best.output
 
     def _save_model(self, name: str, changes: Players, output: Any) -> None:
         """The players as they are, but for the `changes`."""
@@ -242,7 +244,7 @@ class Trainer:
             if job.shards
             else {node: {} for node in job.problems},
             job.shards.pooled if job.shards else None,
-            Alone(self.group, one_process=True) if job.budget and job.is_apart else self.group,
+            Alone(self.group, one_process=True) if job.scores_alone else self.group,
             settings.seed,
             settings.batch_size,
         )

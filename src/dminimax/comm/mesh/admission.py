@@ -8,6 +8,7 @@ from dminimax.comm.mesh.identity import VARIABLE
 from dminimax.errors import first_difference
 
 Facts = dict[str, dict[str, Any]]
+FOUNDERS = "the number of peers"
 
 
 class Greeting(NamedTuple):
@@ -75,7 +76,10 @@ class Admission:
         for topic, own in self.facts.items():
             if topic in theirs.facts and (difference := first_difference(own, theirs.facts[topic])):
                 key, ours, its = difference
-                return f"{who} differs in {key}: it has {its}, and this site has {ours}"
+                is_early = self.register and key == FOUNDERS and its < ours
+                advice = ". If this site is added to a run, start it once the others are running"
+                cause = f"{who} differs in {key}: it has {its}, and this site has {ours}"
+                return cause + advice * bool(is_early)
         if theirs.declines == "twin":
             return f"node {self._node} is already live, says {who}"
         if not are_compatible(self.register, theirs.register):

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from dminimax.comm.group import Group, Interrupted, Members
 from dminimax.comm.masks import Masks
+from dminimax.comm.mesh.admission import FOUNDERS
 from dminimax.comm.mesh.census import MeshCensus
 from dminimax.comm.mesh.driver import LEAST_ROOM, Driver, Sent
 from dminimax.comm.mesh.history import History
@@ -59,7 +60,7 @@ class MeshGroup(Group):
         self._driver: Driver | None = None
         self._saved_keys: tuple[str, ...] = ()
         processes.set_timeout(2 * timeout + roster.deadline)  # the first may wait for a hung site
-        facts = {"the release": version("dminimax"), "the number of peers": size}
+        facts = {"the release": version("dminimax"), FOUNDERS: size}
         facts |= {"graph": graph.name, "graph's weights": graph.fingerprint}
         facts |= {"deadline": roster.deadline, "quorum": roster.quorum, "masks": masks}
         public = self.mask_key.public if self.mask_key else ""

@@ -63,6 +63,8 @@ class Protocol(Linker):
             return True
         if self.is_expelled or view.newcomers or not view.expelled.isdisjoint(lineup.members):
             return True
+        if not view.is_quorum(lineup.members):  # it has numbered keys whose sites are yet to come
+            return True
         if view.members == lineup.members:
             return lineup.is_improvised and not view.missing_links
         return not set(lineup.members).issuperset(view.members)

@@ -45,6 +45,7 @@ class View:
 
     def __init__(self, graph: Graph, quorum: int | None, node: int, records: Records) -> None:
         self._graph, self._quorum, self._node, self._records = graph, quorum, node, records
+        self._size = len(records[node].register) or graph.size
 
     @cached_property
     def expelled(self) -> set[int]:
@@ -67,8 +68,7 @@ class View:
     @cached_property
     def admitted(self) -> NodeIds:
         """All that may be members."""
-        size = len(self._records[self._node].register) or self._graph.size
-        return without(range(size), self.expelled)
+        return without(range(self._size), self.expelled)
 
     @cached_property
     def newcomers(self) -> tuple[str, ...]:
@@ -87,11 +87,13 @@ class View:
 
     @cached_property
     def has_quorum(self) -> bool:
-        """Of every member's list. A key counts once it has a number."""
-        if self._quorum is not None or not self.members:
-            return len(self.members) >= self.quorum
-        size = len(self._records[self._node].register)
-        return all(2 * len(self.members) > size - len(self.unlisted_by(n)) for n in self.members)
+        return bool(self.members) and self.is_quorum(self.members)
+
+    def is_quorum(self, nodes: NodeIds) -> bool:
+        """Of each one's list. A key counts once it has a number."""
+        if self._quorum is not None:
+            return len(nodes) >= self._quorum
+        return all(2 * len(nodes) > self._size - len(self.unlisted_by(node)) for node in nodes)
 
     @cached_property
     def live(self) -> NodeIds:
@@ -189,7 +191,7 @@ class View:
     def _rank(self, progress: Progress) -> tuple[int, int]:
         """Majorities make one history, in which a later step is simply better. There a site that
         is cut off credits its last steps to sites that never took them, so work would mislead."""
-        is_majority = self._quorum is None or 2 * self._quorum > self._graph.size
+        is_majority = self._quorum is None or 2 * self._quorum > self._size
         return (progress.step, progress.work) if is_majority else (progress.work, progress.step)
 
     def _pairs(self, nodes: NodeIds) -> tuple[Pair, ...]:
