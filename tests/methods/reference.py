@@ -273,6 +273,7 @@ class Auto(Constant):
     def __init__(self, options, z, gossip):
         super().__init__(options, z, gossip)
         self.z, self.start = z, {p: z[p].value for p in "xy"}
+        self.rounding = {"int8": 1 / 64, "bfloat16": 1 / 256}.get(gossip.wire, 0)
         self.last, self.stride = dict(self.start), {"x": math.inf, "y": math.inf}
         self.m, self.v = ({p: 0 * self.start[p] for p in "xy"} for _ in range(2))
         self.energy, self.noise, self.slope, self.steepness = (
@@ -296,7 +297,8 @@ class Auto(Constant):
         reach = np.where(is_uphill, reach, np.maximum(reach, norms(here - self.start[p])))
         plateau = np.maximum(plateau, self.v[p].sum(1))
         peak = np.max([0.9 * peak, norms(g) ** 2, plateau], 0)
-        count = count + np.clip((norms(here - self.last[p]) / self.stride[p]) ** 2, 0.1, 16)
+        usual = np.hypot(self.stride[p], self.rounding * norms(here))
+        count = count + np.clip((norms(here - self.last[p]) / usual) ** 2, 0.1, 16)
         if self.energy[p].any():
             kept = norms(self.m[p]) ** 2 / self.energy[p]
             self.noise[p] += (1.5 * (1 - kept) - self.noise[p]) / 20

@@ -88,12 +88,13 @@ def test_the_first_step_is_not_rounded_away_in_bfloat16():
 def test_a_wires_rounding_does_not_shorten_the_steps(wire):
     """The start is far from zero, so that rounding moves a node more than its first steps do."""
     draw = torch.Generator().manual_seed(0)
-    start, targets = 5 * torch.randn(20, generator=draw), torch.randn(4, 20, generator=draw)
+    start, shift = torch.randn(2, 200, generator=draw)
+    targets = start + shift + torch.randn(4, 200, generator=draw) / 10
     points = [start.clone().requires_grad_() for _ in targets]
     network = dm.Network(dm.graphs.ring(4), wire=wire)
     optimizer = dm.Minimax.for_nodes(points, None, dm.methods.auto(), network)
-    for _ in range(100):
+    for _ in range(60):
         for point, target in zip(points, targets, strict=True):
             point.grad = point.detach() - target
         optimizer.step()
-    assert (torch.stack(points).mean(0) - targets.mean(0)).norm() < start.norm() / 100
+    assert (torch.stack(points).mean(0) - targets.mean(0)).norm() < shift.norm() / 100

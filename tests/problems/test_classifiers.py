@@ -123,7 +123,8 @@ def test_group_dro_is_unbiased_when_nodes_hold_few_groups():
     logits, members = problem.x(inputs), {g: groups == g for g in (0, 2, 3)}
     expected = sum(problem.y[g] * cross_entropy(logits[m], labels[m]) for g, m in members.items())
     f = torch.stack([problem.loss(shard) for shard in shards]).mean()
-    torch.testing.assert_close(f, expected - 0.5 * (problem.y - 0.25).norm() ** 2)
+    uniform = torch.tensor([1, 0, 1, 1]) / 3
+    torch.testing.assert_close(f, expected - 0.5 * (problem.y - uniform).norm() ** 2)
 
     right = (logits.argmax(1) == labels).double()
     assert over_nodes(problem, [[], *([shard] for shard in shards)]) == {

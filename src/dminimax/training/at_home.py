@@ -99,7 +99,7 @@ def _visit(job: Job, node: int, shared: SavedModel, start: SavedModel | None) ->
         feed = Feed(problem, job.device, getattr(torch, settings.dtype))
         return row_scores(problem, feed, samples, 4 * settings.batch_size)
 
-    test, columns, notes = splits["test"], {}, []
+    test, columns, notes = splits["test"], {}, list[str]()
     if isinstance(problem, LanguageModel):
         columns["before"] = scores(start, test)
     columns["together"] = scores(shared, test)

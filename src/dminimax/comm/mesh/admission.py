@@ -76,7 +76,7 @@ class Admission:
         for topic, own in self.facts.items():
             if topic in theirs.facts and (difference := first_difference(own, theirs.facts[topic])):
                 key, ours, its = difference
-                is_early = self.register and key == FOUNDERS and its < ours
+                is_early = self.register and key == FOUNDERS and int(str(its)) < len(self.register)
                 advice = ". If this site is added to a run, start it once the others are running"
                 cause = f"{who} differs in {key}: it has {its}, and this site has {ours}"
                 return cause + advice * bool(is_early)
