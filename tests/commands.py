@@ -181,6 +181,7 @@ def _run(folder, words, log, env):
     os.dup2(descriptor, 1)
     os.dup2(descriptor, 2)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # even if pytest was run with &
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # or under nohup
     multiprocessing.set_start_method(None, force=True)
     sys.path.append(str(FIXTURES))
     sys.argv = ["dminimax", *words]

@@ -122,7 +122,7 @@ def test_fair_nears_its_constraint(method):
     # On the rows that it constrains: a fifth of them would add a sampling error of 0.04.
     data = {"name": "table", "path": "t.csv", "test_path": "t.csv", "group": "group"}
     keys = {"lr_schedule": "cosine"} if method == "auto" else {}  # its last iterate swings
-    summary = with_data("fair", data, method, 350, **keys)
+    summary = with_data("fair", data, method, 600, **keys)  # a small table's default steps
     assert summary["parity_gap"] <= 0.06 and summary["test_accuracy"] >= 0.7
 
 
