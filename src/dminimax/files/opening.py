@@ -30,6 +30,7 @@ class TextFile:
         self, path: Path, limit: int, remedy: str, encoding: str = "utf-8", errors: str = "strict"
     ) -> None:
         self._errors, self.decimal = errors, "."
+        self._texts: dict[str, str] = {}  # of a workbook, by the decimal mark
         self.path, self._remedy, self._encoding = path, remedy, encoding
         self._suffix = path.suffix.lower()
         with self._explaining():
@@ -46,8 +47,7 @@ class TextFile:
     def open(self) -> Iterator[IO[str]]:
         with self._explaining():
             if self._suffix == ".xlsx":
-                cells = self._first_sheet.map(self._written)
-                yield io.StringIO(cells.to_csv(header=False, index=False, lineterminator="\n"))
+                yield io.StringIO(self._sheet_as_text())
                 return
             with io.TextIOWrapper(self.open_bytes(), self._encoding, self._errors) as stream:
                 if "\0" in stream.read(4096):
@@ -80,6 +80,12 @@ class TextFile:
         if others:
             warnings.warn(f"{self.path} has several sheets, and {first!r} is read", stacklevel=1)
         return cells
+
+    def _sheet_as_text(self) -> str:
+        if self.decimal not in self._texts:
+            cells = self._first_sheet.map(self._written)
+            self._texts[self.decimal] = cells.to_csv(header=False, index=False, lineterminator="\n")
+        return self._texts[self.decimal]
 
     def _written(self, cell: object) -> str:
         if not isinstance(cell, float):

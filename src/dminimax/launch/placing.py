@@ -104,7 +104,7 @@ def _run_here(request: Submission) -> dict[str, Any]:
     lines = [closing.sites_text(table)] if table else []
     if processes.rank == 0:
         whose = ", on this site's rows" * job.scores_alone
-        problem = job.problems[min(job.problems)]
+        problem = job.first
         generates = isinstance(problem, LanguageModel)
         answers = type(problem).answer is not Problem.answer
         lines = [closing.closing_words(summary, job.config, whose), *lines]

@@ -128,9 +128,12 @@ class Oracle:
 
     def _swap_points(self) -> None:
         for name, player in self._players.items():
-            here = player.rows.clone()
-            player.write(self._points[name])
-            self._points[name].copy_(here)
+            for block in player.blocks:  # so that it needs no further copy of the model
+                here, there = player.rows[:, block], self._points[name][:, block]
+                held = here.clone()
+                here.copy_(there)
+                there.copy_(held)
+            player.publish()
 
 
 def _spans(gradients: Gradients) -> list[Tensor]:
